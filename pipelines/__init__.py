@@ -1,0 +1,29 @@
+"""The sync engine. It knows neither Celery nor Redis."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from pipelines.config.schedule import SyncMode
+    from pipelines.errors import ConfigError, SyncError, UsageError
+    from pipelines.factory import Pipeline, PipelineBuilder, PipelineFactory, PipelineResult, StepResult
+
+__all__ = [
+    "ConfigError",
+    "Pipeline",
+    "PipelineBuilder",
+    "PipelineFactory",
+    "PipelineResult",
+    "StepResult",
+    "SyncError",
+    "SyncMode",
+    "UsageError",
+]
+_HOMES = {"SyncMode": "config.schedule", "ConfigError": "errors", "SyncError": "errors", "UsageError": "errors"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that a command which only reads the config does not load Arrow and the drivers."""
+    if name not in __all__:
+        raise AttributeError(name)
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'factory')}"), name)

@@ -1,0 +1,43 @@
+"""JSON that keeps decimals, dates and bytes exact. The ledger stores it, so a tag never changes its meaning."""
+
+import json
+from collections.abc import Callable
+from datetime import date, datetime
+from decimal import Decimal
+from typing import Any
+
+_READERS: dict[str, Callable[[str], object]] = {
+    "$decimal": Decimal,
+    "$datetime": datetime.fromisoformat,
+    "$date": date.fromisoformat,
+    "$bytes": bytes.fromhex,
+}
+
+
+def dumps(value: object) -> str:
+    return json.dumps(value, default=_tagged, separators=(",", ":"))
+
+
+def loads(text: str) -> Any:
+    return json.loads(text, object_hook=_untagged)
+
+
+def _tagged(value: object) -> dict[str, str]:
+    match value:
+        case Decimal():
+            return {"$decimal": str(value)}
+        case datetime():
+            return {"$datetime": value.isoformat()}
+        case date():
+            return {"$date": value.isoformat()}
+        case bytes():
+            return {"$bytes": value.hex()}
+    raise TypeError(f"{type(value).__name__} cannot be stored")
+
+
+def _untagged(mapping: dict[str, Any]) -> object:
+    if len(mapping) == 1:
+        [(tag, text)] = mapping.items()
+        if tag in _READERS:
+            return _READERS[tag](text)
+    return mapping

@@ -1,0 +1,1 @@
+"""The JSON config: its typed models, how it is loaded, and what its connections, windows and schedules come to."""

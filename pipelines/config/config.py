@@ -1,0 +1,80 @@
+"""A loaded config, and the URLs of its connections."""
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote
+
+from pipelines import names
+from pipelines.config.models import ConnectionConfig, PipelineConfig, Settings
+from pipelines.errors import ConfigError, UsageError
+
+URL_VARIABLE_PREFIX = "TABLESYNC_CONNECTIONS__"
+_VARIABLE = re.compile(r"\$\{(\w+)\}")
+
+
+def url_variable(connection: str) -> str:
+    return URL_VARIABLE_PREFIX + re.sub(r"\W", "_", connection).upper()
+
+
+def url_from_environment(connection: str) -> str | None:
+    wanted = url_variable(connection)
+    return os.environ.get(wanted) or next((url for name, url in os.environ.items() if name.upper() == wanted), None)
+
+
+@dataclass(frozen=True)
+class Config:
+    path: Path
+    settings: Settings
+    connections: dict[str, ConnectionConfig]
+    pipelines: dict[str, PipelineConfig]
+
+    @property
+    def folder(self) -> Path:
+        return self.path.parent
+
+    @property
+    def destinations(self) -> list[str]:
+        return list(dict.fromkeys(pipeline.destination_connection for pipeline in self.pipelines.values()))
+
+    def table(self, name: str) -> str:
+        """A pipeline's name as the config spells it."""
+        found = names.find(name, self.pipelines)
+        if found is None:
+            raise UsageError(f'{self.path.name} has no pipeline "{name}". {names.suggest(name, self.pipelines)}')
+        return found
+
+    def connection(self, name: str) -> ConnectionConfig:
+        return self.connections.get(name) or ConnectionConfig()
+
+    def timezone(self, connection: str) -> str:
+        return self.connection(connection).timezone or self.settings.timezone
+
+    def ancestors(self, table: str) -> list[str]:
+        """Every table that this one depends on, however indirectly."""
+        found = list(self.pipelines[table].depends_on)
+        for parent in found:
+            found += [name for name in self.pipelines[parent].depends_on if name not in found]
+        return found
+
+    def parents_first(self, tables: list[str]) -> list[str]:
+        # A table always has more ancestors than any of its parents.
+        return sorted(dict.fromkeys(tables), key=lambda table: len(self.ancestors(table)))
+
+    def url(self, connection: str) -> str:
+        url = url_from_environment(connection) or self.connection(connection).url
+        if not url:
+            raise ConfigError(
+                f'Connection "{connection}" has no URL. '
+                f"Set connections.{connection}.url, or {url_variable(connection)} in the environment."
+            )
+
+        def expand(match: re.Match[str]) -> str:
+            value = os.environ.get(match[1])
+            if value is None:
+                raise ConfigError(f'The URL of connection "{connection}" needs {match[1]} in the environment.')
+            is_password = url[: match.start()].endswith(":") and url[match.end() :].startswith("@")
+            return quote(value, safe="") if is_password else value
+
+        return _VARIABLE.sub(expand, url).strip()

@@ -1,0 +1,62 @@
+"""Reads JSON with comments and trailing commas."""
+
+import json
+import re
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+from pipelines.errors import ConfigError
+
+MAX_BYTES = 16 * 1024 * 1024
+MAX_DEPTH = 32
+
+_STRING = r'"(?:[^"\\]|\\.)*+"?'
+_COMMENTS = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
+_BRACKETS = re.compile(rf"{_STRING}|([\[{{])|([\]}}])", re.DOTALL)
+
+
+def read_text(path: Path) -> str:
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB.")
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError:
+        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except OSError as error:
+        raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def read_jsonc(path: Path) -> Any:
+    text = _TRAILING_COMMAS.sub(_blank, _COMMENTS.sub(_blank, read_text(path)))
+    try:
+        _check_depth(text)
+        # Not strict, so that a query can span lines.
+        return json.loads(text, parse_float=Decimal, object_pairs_hook=_without_repeats, strict=False)
+    except json.JSONDecodeError as error:
+        raise ConfigError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}.") from None
+    except ValueError as error:
+        raise ConfigError(f"{path}: {error}.") from None
+
+
+def _blank(match: re.Match[str]) -> str:
+    """Blanks rather than removes, so that an error's line and column are the file's."""
+    return match[1] or re.sub(r"[^\n]", " ", match[0])
+
+
+def _check_depth(text: str) -> None:
+    depth = 0
+    for match in _BRACKETS.finditer(text):
+        depth += bool(match[1]) - bool(match[2])
+        if depth > MAX_DEPTH:
+            raise ValueError(f"it is nested more than {MAX_DEPTH} levels deep")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    mapping: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in mapping:
+            raise ValueError(f'the key "{key}" appears twice in one object')
+        mapping[key] = value
+    return mapping

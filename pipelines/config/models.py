@@ -1,0 +1,204 @@
+"""The typed config. Attribute docstrings become the descriptions in the JSON Schema."""
+
+from datetime import timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, field_validator, model_validator
+
+from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Scalar, Text, Zone, any_case
+from pipelines.config.schedule import Hours, ScheduleConfig, SyncMode
+from pipelines.config.transformers import TransformerConfig
+
+_MODE_BY_SCHEDULE = {"mass": SyncMode.MASS, "daily": SyncMode.INCREMENTAL, "hourly": SyncMode.INCREMENTAL}
+
+
+class Settings(Model):
+    timezone: Zone = "UTC"
+    """UTC, Local or an IANA name: for parameters and cron."""
+    default_destination: Text = "lotfinder"
+    lease_seconds: float = Field(30, ge=1, le=86400)
+    """How long a silent worker keeps its claim."""
+    max_attempts: int = Field(5, ge=1, le=100)
+    """How often a step is tried when its worker dies or its connection is cut."""
+    lock_wait_seconds: float = Field(5, ge=0.05, le=3600)
+    """How long a publish waits for a table lock before it steps back and tries again."""
+    retry_hours: float = Field(24, ge=0, le=8760)
+    """How long a failed run's finished chunks are kept for `retry`."""
+
+    @property
+    def lease(self) -> timedelta:
+        return timedelta(seconds=self.lease_seconds)
+
+
+class ConnectionConfig(Model):
+    url: Text | None = Field(None, repr=False)
+    """A SQLAlchemy URL. ${NAME} is read from the environment."""
+    timezone: Zone | None = None
+    """The zone of this database's wall-clock times. Default: settings.timezone."""
+    max_concurrency: int = Field(8, ge=1, le=1000)
+    """How many steps may use this connection at once, across all workers."""
+    blackout: Annotated[list[Hours], ONE_OR_MANY] = []
+    """Hours in which no scheduled read starts, such as "08:00-17:30"."""
+    ledger_schema: Text | None = None
+    staging_schema: Text | None = None
+
+
+class ParameterConfig(Model):
+    name: str = Field(pattern=r"^[:@]?[^\W\d]\w*$")
+    """The placeholder in the query, such as :since or @MinDt."""
+    source: Annotated[
+        Literal["offset", "until", "static", "runtime"], any_case("offset", "until", "static", "runtime")
+    ] = "offset"
+    format: Annotated[Literal["jdeJulian", "jdeTime", "date"], any_case("jdeJulian", "jdeTime", "date")] | None = None
+    value: Scalar | None = None
+    """The value of a static parameter, or the default of a runtime one."""
+
+    @model_validator(mode="after")
+    def _value_fits_source(self) -> Self:
+        if self.source == "static" and self.value is None:
+            raise ValueError('a static parameter needs a "value"')
+        if self.source in ("offset", "until") and self.value is not None:
+            raise ValueError('"value" would be ignored. Add "source": "static", or remove it')
+        return self
+
+    @property
+    def placeholder(self) -> str:
+        return self.name.lstrip(":@").casefold()
+
+
+class QueryConfig(Model):
+    query: Text | None = None
+    query_file: Text | None = None
+    """A file that holds the query, relative to the config."""
+
+    @model_validator(mode="after")
+    def _one_query(self) -> Self:
+        if self.query is not None and self.query_file is not None:
+            raise ValueError('give "query" or "queryFile", not both')
+        return self
+
+
+class SourceConfig(QueryConfig):
+    type: Annotated[Literal["query"], any_case("query")] = "query"
+    connection: Text
+    parameters: dict[str, ParameterConfig] = {}
+    command_timeout: float = Field(3600, ge=0, le=1_000_000)
+    """Seconds that one query, and so one chunk, may take. 0 is no limit."""
+
+    @model_validator(mode="after")
+    def _has_query(self) -> Self:
+        if self.query is None and self.query_file is None:
+            raise ValueError('needs "query" or "queryFile"')
+        return self
+
+
+class ChunkingConfig(Model):
+    column: Text | None = None
+    """A column of the query that never changes. Default: a match column that leads an index at the source."""
+    rows: int = Field(250_000, ge=1)
+
+
+class DestinationOverride(Model):
+    type: Annotated[Literal["bulkImport", "bulkMerge"], any_case("bulkImport", "bulkMerge")] | None = None
+    """Default: bulkImport for mass, bulkMerge for incremental."""
+    match_columns: Names = []
+    update_columns: Names | None = None
+    """Default: every column that is not matched on."""
+    exclude_from_update: Names = []
+    insert_columns: Names | None = None
+    newest_by: Names = []
+    """Of differing rows with one key, the one that is greatest in these columns wins."""
+    on_new_column: Annotated[Literal["fail", "ignore", "add"], any_case("fail", "ignore", "add")] = "fail"
+
+
+class DestinationConfig(DestinationOverride):
+    table: Text
+    """`table` or `schema.table`."""
+    connection: Text | None = None
+    """Default: settings.defaultDestination."""
+
+
+class ModeConfig(QueryConfig):
+    min_dt_offset: Offset | None = None
+    """How far before the last good load (for mass: before now) the window starts. Default: no lower bound."""
+    pre_purge: bool = False
+    purge_where: Text | None = None
+    """A condition that limits the purge to some of the destination's rows."""
+    re_index: bool = False
+    allow_empty: bool = False
+    max_shrink: float | None = Field(None, ge=0, le=1)
+    """The largest fraction of its rows that a refresh may lose."""
+    update_when: Text | None = None
+    """A condition over source.column and target.column."""
+    destination: DestinationOverride = Field(default_factory=DestinationOverride)
+
+
+class SyncModes(Model):
+    mass: ModeConfig
+    incremental: ModeConfig
+
+
+class ScriptConfig(Model):
+    sql: Text
+    transaction: bool = True
+    """False runs it outside the publish transaction."""
+
+
+Script = Annotated[
+    ScriptConfig,
+    BeforeValidator(
+        lambda script: {"sql": script} if isinstance(script, str) else script,
+        json_schema_input_type=str | ScriptConfig,
+    ),
+]
+
+
+class PipelineConfig(Model):
+    source: SourceConfig
+    destination: DestinationConfig
+    sync_modes: SyncModes
+    chunking: ChunkingConfig = Field(default_factory=ChunkingConfig)
+    batch_rows: int = Field(50_000, ge=1, le=10_000_000)
+    schedule: dict[str, ScheduleConfig] = {}
+    depends_on: Names = []
+    transformers: list[TransformerConfig] = []
+    max_rejected: int = Field(0, ge=0, le=100_000)
+    """How many rows that do not fit are kept aside before the run fails."""
+    pre_scripts: list[Script] = []
+    post_scripts: list[Script] = []
+
+    @field_validator("schedule", mode="before")
+    @classmethod
+    def _without_removed(cls, schedules: Any) -> Any:
+        """A null takes away a schedule that came from the defaults."""
+        if not isinstance(schedules, dict):
+            return schedules
+        return {name: schedule for name, schedule in schedules.items() if schedule is not None}
+
+    @field_validator("schedule")
+    @classmethod
+    def _with_modes(cls, schedules: dict[str, ScheduleConfig]) -> dict[str, ScheduleConfig]:
+        moded = {}
+        for name, schedule in schedules.items():
+            mode = schedule.mode or _MODE_BY_SCHEDULE.get(name.casefold())
+            if mode is None:
+                raise ValueError(f'"{name}" needs a "mode": only mass, daily and hourly imply one')
+            moded[name] = schedule.model_copy(update={"mode": mode})
+        return moded
+
+    def mode(self, mode: SyncMode) -> ModeConfig:
+        return self.sync_modes.mass if mode is SyncMode.MASS else self.sync_modes.incremental
+
+    def query_in(self, mode: SyncMode) -> str:
+        return str(self.mode(mode).query or self.source.query)
+
+    def destination_in(self, mode: SyncMode) -> DestinationConfig:
+        override = self.mode(mode).destination
+        usual = self.destination.type or ("bulkImport" if mode is SyncMode.MASS else "bulkMerge")
+        named = {field: getattr(override, field) for field in override.model_fields_set}
+        return self.destination.model_copy(update={"type": usual, **named})
+
+    @property
+    def destination_connection(self) -> str:
+        """Loading fills in the default, so this is always set."""
+        return str(self.destination.connection)

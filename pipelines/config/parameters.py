@@ -1,0 +1,94 @@
+"""A run's window, and the values that its query's parameters take."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, date, datetime, time, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from pipelines import names
+from pipelines.config.models import ParameterConfig
+from pipelines.errors import UsageError
+
+# The ends of a window that has no bound. Each engine binds them as its own earliest and latest date.
+EARLIEST = datetime.min
+LATEST = datetime.max
+
+
+@dataclass(frozen=True)
+class Window:
+    """Wall-clock times in the source's zone, each with its offset."""
+
+    start: datetime | None
+    end: datetime | None
+
+
+def parse_moment(value: str | date, label: str) -> datetime:
+    if isinstance(value, date):
+        return value if isinstance(value, datetime) else datetime.combine(value, time())
+    try:
+        return datetime.fromisoformat(value.strip())
+    except (ValueError, AttributeError):
+        raise UsageError(f'{label}: "{value}" is not a date. Write 2026-03-31 or "2026-03-31 14:30".') from None
+
+
+def in_zone(moment: datetime, zone: str) -> datetime:
+    """A zoneless moment keeps its wall-clock value, even one that the zone skips in spring."""
+    if moment.tzinfo is None:
+        return moment.replace(tzinfo=ZoneInfo(zone))
+    try:
+        return moment.astimezone(ZoneInfo(zone))
+    except OverflowError:
+        return moment
+
+
+def window_start(anchor: datetime, offset: timedelta, zone: str) -> datetime:
+    start = in_zone(anchor.astimezone(UTC) + offset, zone)
+    # Before the clocks go back, later rows will carry earlier wall-clock stamps. So start before the repeated hour.
+    repeat = start.replace(fold=1).astimezone(UTC) - start.astimezone(UTC)
+    return start - repeat
+
+
+def by_placeholder(parameters: Mapping[str, ParameterConfig], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The values passed for runtime parameters, which people name by config key or by placeholder."""
+    runtime = {
+        spelling: parameter.placeholder
+        for key, parameter in parameters.items()
+        if parameter.source == "runtime"
+        for spelling in (key.casefold(), parameter.placeholder)
+    }
+    values = {}
+    for name, value in given.items():
+        placeholder = runtime.get(name.lstrip(":@").casefold())
+        if placeholder is None:
+            raise UsageError(f'There is no runtime parameter "{name}". {names.suggest(name, runtime)}')
+        values[placeholder] = value
+    return values
+
+
+def resolve(
+    parameters: Mapping[str, ParameterConfig], window: Window, given: Mapping[str, Any], zone: str
+) -> dict[str, Any]:
+    """Each placeholder's value."""
+    passed = by_placeholder(parameters, given)
+    values = {}
+    for key, parameter in parameters.items():
+        value = passed.get(parameter.placeholder, parameter.value)
+        if parameter.source == "offset":
+            value = _formatted(window.start or EARLIEST, parameter.format)
+        elif parameter.source == "until":
+            value = _formatted(window.end or LATEST, parameter.format)
+        elif value is None:
+            raise UsageError(f'The runtime parameter "{key}" needs a value. Pass --param {key}=VALUE.')
+        elif parameter.source == "runtime" and (parameter.format or isinstance(value, datetime)):
+            value = _formatted(in_zone(parse_moment(value, key), zone), parameter.format)
+        values[parameter.placeholder] = value
+    return values
+
+
+def _formatted(moment: datetime, style: str | None) -> Any:
+    if style == "jdeJulian":
+        return max((moment.year - 1900) * 1000 + moment.timetuple().tm_yday, 0)
+    if style == "jdeTime":
+        return moment.hour * 10000 + moment.minute * 100 + moment.second
+    return moment.date() if style == "date" else moment

@@ -1,0 +1,132 @@
+"""Rules that span several keys or pipelines. They need no database."""
+
+import graphlib
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from pipelines import names
+from pipelines.config.config import Config
+from pipelines.config.models import PipelineConfig
+from pipelines.config.schedule import SyncMode
+from pipelines.errors import ConfigError
+from pipelines.sqltext import Sql, Syntax
+
+# The engine is unknown here, so whatever any engine takes for quoting hides its contents.
+_ANY_SYNTAX = Syntax(nested_comments=True)
+
+
+def errors(config: Config) -> Iterator[str]:
+    for name, pipeline in config.pipelines.items():
+        problems = [*_parameter_errors(pipeline), *_script_errors(pipeline)]
+        for mode in SyncMode:
+            problems += [*_query_errors(pipeline, mode), *_mode_errors(pipeline, mode)]
+        yield from (f"pipelines.{name}.{problem}" for problem in problems)
+    yield from _shared_purge_errors(config)
+    yield from _cycle_errors(config)
+
+
+def warnings(config: Config) -> Iterator[str]:
+    for name, pipeline in config.pipelines.items():
+        notes = [*_schedule_warnings(pipeline), *_script_warnings(config, pipeline)]
+        for mode in SyncMode:
+            notes += _mode_warnings(pipeline, mode)
+        yield from (f"pipelines.{name}.{note}" for note in notes)
+
+
+def _parameter_errors(pipeline: PipelineConfig) -> Iterator[str]:
+    uses = Counter(parameter.placeholder for parameter in pipeline.source.parameters.values())
+    yield from (f"source.parameters: {count} parameters are named :{name}" for name, count in uses.items() if count > 1)
+
+
+def _script_errors(pipeline: PipelineConfig) -> Iterator[str]:
+    for key, scripts in (("preScripts", pipeline.pre_scripts), ("postScripts", pipeline.post_scripts)):
+        for index, script in enumerate(scripts):
+            if script.transaction and {"COMMIT", "ROLLBACK"} & set(Sql(script.sql, _ANY_SYNTAX).statement_starts):
+                yield f'{key}.{index}: would end the publish transaction. Remove that, or set "transaction": false'
+
+
+def _query_errors(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
+    place = f"syncModes.{mode}" if pipeline.mode(mode).query else "source"
+    query = Sql(pipeline.query_in(mode), _ANY_SYNTAX)
+    if not query.tokens:
+        yield f"{place}.query: is empty"
+    declared = {parameter.placeholder for parameter in pipeline.source.parameters.values()}
+    purge = Sql(pipeline.mode(mode).purge_where or "", _ANY_SYNTAX)
+    for key, sql in ((f"{place}.query", query), (f"syncModes.{mode}.purgeWhere", purge)):
+        yield from (f"{key}: {name} is not in source.parameters" for name in sql.undeclared(declared))
+
+
+def _mode_errors(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
+    settings, destination = pipeline.mode(mode), pipeline.destination_in(mode)
+    if destination.type == "bulkMerge" and not destination.match_columns:
+        yield f'destination.matchColumns: is required, because {mode} merges. Or give {mode} the type "bulkImport"'
+    if destination.newest_by and not destination.match_columns:
+        yield "destination.newestBy: needs matchColumns"
+    if settings.purge_where and not settings.pre_purge:
+        yield f'syncModes.{mode}.purgeWhere: needs "prePurge": true'
+    if settings.update_when and destination.type != "bulkMerge":
+        yield f"syncModes.{mode}.updateWhen: applies to bulkMerge, but this mode is {destination.type}"
+    inserted = {column.casefold() for column in destination.insert_columns or destination.match_columns}
+    if left_out := [column for column in destination.match_columns if column.casefold() not in inserted]:
+        yield f"destination.insertColumns: lacks {names.listing(left_out)}, so each run would insert the rows again"
+
+
+def _shared_purge_errors(config: Config) -> Iterator[str]:
+    fillers = defaultdict(list)
+    for name, pipeline in config.pipelines.items():
+        table = pipeline.destination.table
+        fillers[pipeline.destination_connection, table if '"' in table else table.casefold()].append(name)
+    for tables in fillers.values():
+        for name in tables if len(tables) > 1 else ():
+            for mode, settings in config.pipelines[name].sync_modes:
+                if settings.pre_purge and not settings.purge_where:
+                    others = names.listing([other for other in tables if other != name])
+                    yield f"pipelines.{name}.syncModes.{mode}: needs purgeWhere, because {others} fills the same table"
+
+
+def _cycle_errors(config: Config) -> Iterator[str]:
+    try:
+        graphlib.TopologicalSorter({name: pipeline.depends_on for name, pipeline in config.pipelines.items()}).prepare()
+    except graphlib.CycleError as error:
+        cycle = error.args[1][::-1]
+        yield f"pipelines.{cycle[0]}.dependsOn: goes in a circle: {' -> '.join(cycle)}"
+
+
+def _uses_window(pipeline: PipelineConfig, mode: SyncMode) -> bool:
+    used = {spot.name for spot in Sql(pipeline.query_in(mode), _ANY_SYNTAX).placeholders}
+    return any(given.source == "offset" and given.placeholder in used for given in pipeline.source.parameters.values())
+
+
+def _mode_warnings(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
+    settings = pipeline.mode(mode)
+    windowed = settings.min_dt_offset is not None and _uses_window(pipeline, mode)
+    if mode is SyncMode.INCREMENTAL and windowed and settings.pre_purge and not settings.purge_where:
+        yield f"syncModes.{mode}.prePurge: each run will delete the rows that did not change within its window"
+
+
+def _schedule_warnings(pipeline: PipelineConfig) -> Iterator[str]:
+    for name, schedule in pipeline.schedule.items():
+        mode = SyncMode(str(schedule.mode))
+        if pipeline.destination_in(mode).type == "bulkImport" and not pipeline.mode(mode).pre_purge:
+            yield f"schedule.{name}: {mode} appends, so rows that are read again arrive again. Set prePurge, or merge"
+    for key, parameter in pipeline.source.parameters.items():
+        if pipeline.schedule and parameter.source == "runtime" and parameter.value is None:
+            yield f'source.parameters.{key}: scheduled runs will fail, as nobody passes it. Give it a default "value"'
+
+
+def _script_warnings(config: Config, pipeline: PipelineConfig) -> Iterator[str]:
+    if not _one_database(config, pipeline.source.connection, pipeline.destination_connection):
+        return
+    for index, script in enumerate(pipeline.pre_scripts):
+        if script.transaction:
+            yield (
+                f"preScripts.{index}: runs after the source was read, and source and destination are one database. "
+                'If the query needs its work, write it as {"sql": "...", "transaction": false}'
+            )
+
+
+def _one_database(config: Config, source: str, destination: str) -> bool:
+    try:
+        return source == destination or config.url(source) == config.url(destination)
+    except ConfigError:
+        return False

@@ -1,0 +1,97 @@
+"""When a table is due, and when its source may not be read."""
+
+import re
+from datetime import UTC, datetime, time, timedelta
+from enum import StrEnum
+from typing import Annotated, Any, Self
+from zoneinfo import ZoneInfo
+
+from cronsim import CronSim, CronSimError
+from pydantic import AfterValidator, BeforeValidator, model_validator
+
+from pipelines.config.base import Model, Offset, Span, choose
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_SECOND = timedelta(seconds=1)
+_HOURS = re.compile(r"\s*(\d\d?)(?::([0-5]\d))?\s*-\s*(\d\d?)(?::([0-5]\d))?\s*")
+_MINUTES_A_DAY = 24 * 60
+
+
+class SyncMode(StrEnum):
+    MASS = "mass"
+    INCREMENTAL = "incremental"
+
+
+def parse_mode(value: Any) -> SyncMode:
+    return SyncMode(choose(value, tuple(SyncMode)))
+
+
+def _cron(expression: str) -> str:
+    try:
+        next(CronSim(expression, datetime.now(UTC)))
+    except (CronSimError, StopIteration) as error:
+        fault = str(error).lower() or "it never comes"
+        raise ValueError(f'should be "minute hour day month weekday", such as "30 1 * * *" ({fault})') from None
+    return expression
+
+
+class ScheduleConfig(Model):
+    cron: Annotated[str, AfterValidator(_cron)] | None = None
+    """minute hour day month weekday, in settings.timezone."""
+    every: Span | None = None
+    mode: Annotated[SyncMode, BeforeValidator(parse_mode)] | None = None
+    """Needed unless the schedule is named mass, daily or hourly."""
+    min_dt_offset: Offset | None = None
+    """Overrides the mode's."""
+
+    @model_validator(mode="after")
+    def _one_clock(self) -> Self:
+        if (self.cron is None) == (self.every is None):
+            raise ValueError('needs either "cron" or "every"')
+        if self.every is not None and self.every < _SECOND:
+            raise ValueError('"every" should be at least "00:00:01"')
+        return self
+
+    def latest_slot(self, now: datetime, zone: str) -> datetime:
+        """The last due time at or before now. It follows from the clock alone, so every process agrees on it."""
+        if self.every is not None:
+            return now - (now - _EPOCH) % self.every
+        start = (now + _SECOND).astimezone(ZoneInfo(zone))
+        slots = (slot.astimezone(UTC) for slot in CronSim(str(self.cron), start, reverse=True))
+        return next(slot for slot in slots if slot <= now)
+
+    def next_slot(self, now: datetime, zone: str) -> datetime:
+        if self.every is not None:
+            return self.latest_slot(now, zone) + self.every
+        slots = (slot.astimezone(UTC) for slot in CronSim(str(self.cron), now.astimezone(ZoneInfo(zone))))
+        return next(slot for slot in slots if slot > now)
+
+
+def _minutes(hours: str) -> tuple[int, int]:
+    """The minute of the day at which the hours start, and how many minutes they last."""
+    match = _HOURS.fullmatch(hours)
+    start, end = (int(match[at]) * 60 + int(match[at + 1] or 0) if match else -1 for at in (1, 3))
+    if not (0 <= start < _MINUTES_A_DAY and 0 <= end <= _MINUTES_A_DAY) or start == end:
+        raise ValueError('should be hours of the day, such as "08:00-17:30" or "22:00-06:00"')
+    return start, (end - start) % _MINUTES_A_DAY or _MINUTES_A_DAY
+
+
+def _valid_hours(hours: str) -> str:
+    _minutes(hours)
+    return hours
+
+
+Hours = Annotated[str, AfterValidator(_valid_hours)]
+
+
+def blackout_end(blackout: list[str], now: datetime, zone: str) -> datetime | None:
+    """When the blackout that covers now ends, if one does."""
+    local = now.astimezone(ZoneInfo(zone))
+    minute = local.hour * 60 + local.minute
+    for start, length in map(_minutes, blackout):
+        elapsed = (minute - start) % _MINUTES_A_DAY
+        if elapsed < length:
+            midnight = datetime.combine(local.date(), time(), local.tzinfo)
+            end = (midnight + timedelta(minutes=minute + length - elapsed)).replace(fold=local.fold)
+            return max(end.astimezone(UTC), now + _SECOND)
+    return None

@@ -1,0 +1,154 @@
+"""The config of each transformer."""
+
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import AfterValidator, Field, PlainValidator, SerializeAsAny, model_validator
+
+from pipelines.config.base import Model, Names, Scalar, Text, Zone, any_case, choose
+from pipelines.values.types import ColumnType, parse_type
+
+_MOST_DIGITS = 1000
+
+
+def column_type(declared: str) -> ColumnType:
+    parsed = parse_type(declared)
+    if parsed is None or (parsed.kind == "decimal" and max(parsed.size or 0, abs(parsed.scale)) > _MOST_DIGITS):
+        raise ValueError(
+            "should be a type such as text, varchar(30), integer, bigint, numeric(12,2), double, boolean, date, "
+            "time, timestamp, timestamptz, binary, json or uuid"
+        )
+    return parsed
+
+
+def _known_type(declared: str) -> str:
+    column_type(declared)
+    return declared
+
+
+TypeName = Annotated[str, AfterValidator(_known_type)]
+Columns = Annotated[Names, Field(min_length=1)]
+
+
+class JdeDateConfig(Model):
+    """JD Edwards CYYDDD numbers to dates."""
+
+    type: Literal["jdeDate"]
+    columns: Columns
+
+
+class JdeTimeConfig(Model):
+    """JD Edwards HHMMSS numbers to times."""
+
+    type: Literal["jdeTime"]
+    columns: Columns
+
+
+class JdeTimestampConfig(Model):
+    """A JD Edwards date and time to one timestamp, which takes their place."""
+
+    type: Literal["jdeTimestamp"]
+    date: Text
+    time: Text
+    into: Text
+
+
+class ImpliedDecimalsConfig(Model):
+    """Whole numbers to decimals: 12345 at scale 2 is 123.45."""
+
+    type: Literal["impliedDecimals"]
+    columns: Columns
+    scale: int = Field(ge=0, le=18)
+
+
+class ColumnRenameConfig(Model):
+    """Old names to new names."""
+
+    type: Literal["columnRename"]
+    mappings: dict[Text, Text] = Field(min_length=1)
+
+
+class DropConfig(Model):
+    """Leaves columns out."""
+
+    type: Literal["drop"]
+    columns: Columns
+
+
+class TrimConfig(Model):
+    """Removes the blanks that pad text."""
+
+    type: Literal["trim"]
+    columns: Columns | None = None
+    """Default: every text column."""
+    side: Annotated[Literal["both", "left", "right"], any_case("both", "left", "right")] = "both"
+    empty_as_null: bool = False
+
+
+class CastConfig(Model):
+    """Changes a type. It is exact unless round or truncate is set."""
+
+    type: Literal["cast"]
+    columns: Columns
+    to: TypeName
+    round: bool = False
+    """Round numbers to the type's scale, halves away from zero, or to the nearest float."""
+    truncate: bool = False
+    """Cut text, decimal places, fractions of a second or the time of day."""
+    timezone: Zone | None = None
+    """The zone of the wall-clock side, when casting between timestamp and timestamptz."""
+
+    @model_validator(mode="after")
+    def _one_loss(self) -> Self:
+        if self.round and self.truncate:
+            raise ValueError("set round or truncate, not both")
+        return self
+
+
+class ConstantConfig(Model):
+    """Adds a column with one value in every row."""
+
+    type: Literal["constant"]
+    column: Text
+    value: Scalar | None = None
+    to: TypeName | None = None
+    """Default: the value's own type."""
+
+
+class PythonConfig(Model):
+    """Calls your function with each Arrow batch."""
+
+    type: Literal["python"]
+    function: str = Field(pattern=r"^\w+(\.\w+)*[:.]\w+$")
+    """`module:function`. The module is looked for beside the config first."""
+    options: dict[str, Any] = {}
+    """Passed to the function as keyword arguments."""
+
+
+AnyTransformerConfig = (
+    JdeDateConfig
+    | JdeTimeConfig
+    | JdeTimestampConfig
+    | ImpliedDecimalsConfig
+    | ColumnRenameConfig
+    | DropConfig
+    | TrimConfig
+    | CastConfig
+    | ConstantConfig
+    | PythonConfig
+)
+_MODELS: dict[str, type[Model]] = {
+    get_args(model.model_fields["type"].annotation)[0]: model for model in get_args(AnyTransformerConfig)
+}
+
+
+def _by_type(data: Any) -> Model:
+    key = next((key for key in data if key.casefold() == "type"), None) if isinstance(data, dict) else None
+    if key is None:
+        raise ValueError(f'should be an object whose "type" is one of {", ".join(_MODELS)}')
+    name = choose(data[key], tuple(_MODELS))
+    return _MODELS[name].model_validate({**data, key: name})
+
+
+TransformerConfig = Annotated[
+    AnyTransformerConfig, PlainValidator(_by_type, json_schema_input_type=AnyTransformerConfig), SerializeAsAny()
+]

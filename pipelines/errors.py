@@ -1,0 +1,37 @@
+"""Expected failures. Each carries a message that is fit to show as it is, and says whether to try again."""
+
+from collections.abc import Sequence
+
+
+class SyncError(Exception):
+    """A failure that trying again will not cure."""
+
+
+class UsageError(SyncError):
+    """The request is wrong, so no run starts."""
+
+
+class ConfigError(UsageError):
+    def __init__(self, heading: str, problems: Sequence[str] = ()) -> None:
+        super().__init__("\n  ".join([heading, *problems]))
+        self.problems = list(problems)
+
+
+class TransientError(SyncError):
+    """A failure that may pass, such as a cut connection or a deadlock."""
+
+
+class LockTimeoutError(TransientError):
+    """Another session held a lock for longer than we wait."""
+
+
+class FencedError(SyncError):
+    """This attempt is no longer the current one, so nothing it did may count."""
+
+
+class RefusedDataError(SyncError):
+    """The database refused a value or a row."""
+
+    def __init__(self, message: str, column: str | None = None) -> None:
+        super().__init__(message)
+        self.column = column

@@ -1,0 +1,42 @@
+"""Matching the names people type against the names that exist."""
+
+import difflib
+from collections.abc import Collection
+
+from pipelines.errors import SyncError
+
+_MOST_LISTED = 12
+
+
+def find(name: str, among: Collection[str]) -> str | None:
+    """The exact name, else the only one that differs from it in case alone."""
+    if name in among:
+        return name
+    alike = [known for known in among if known.casefold() == name.casefold()]
+    if len(alike) > 1:
+        raise SyncError(f'"{name}" could mean {listing(alike)}. Spell it exactly.')
+    return alike[0] if alike else None
+
+
+def require(name: str, among: Collection[str], *, wanted_by: str, place: str) -> str:
+    found = find(name, among)
+    if found is None:
+        raise SyncError(f'{wanted_by} names column "{name}", which is not in {place}. {suggest(name, among)}')
+    return found
+
+
+def suggest(name: str, among: Collection[str]) -> str:
+    folded = {known.casefold(): known for known in among}
+    near = difflib.get_close_matches(name.casefold(), folded, n=1)
+    if near:
+        return f'Did you mean "{folded[near[0]]}"?'
+    return f"Choose from {listing(among)}." if among else "There are none."
+
+
+def listing(names: Collection[str]) -> str:
+    shown = ", ".join(f'"{name}"' for name in list(names)[:_MOST_LISTED])
+    return shown if len(names) <= _MOST_LISTED else f"{shown} and {len(names) - _MOST_LISTED} more"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

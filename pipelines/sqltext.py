@@ -1,0 +1,154 @@
+"""Just enough SQL lexing to find placeholders and keywords while leaving the user's text as written.
+
+A parser would have to know every vendor's grammar and would print the query back in its own words.
+"""
+
+import re
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+from typing import NamedTuple
+
+_COMPARISONS = {"=", "<", ">", "<=", ">=", "<>", "!="}
+_STAND_INS = {"+", "-", "::", "||"}
+
+
+@dataclass(frozen=True)
+class Syntax:
+    """The quoting rules that differ between engines."""
+
+    bracket_names: bool = True
+    dollar_strings: bool = True
+    nested_comments: bool = False
+
+
+class Token(NamedTuple):
+    kind: str  # string, name (quoted), word, placeholder or symbol
+    text: str
+    start: int
+    depth: int
+
+    @property
+    def end(self) -> int:
+        return self.start + len(self.text)
+
+    @property
+    def key(self) -> str:
+        """The text in the form in which keywords and symbols are compared."""
+        return self.text.upper() if self.kind in ("word", "symbol") else ""
+
+    @property
+    def identifier(self) -> str:
+        if self.kind == "word":
+            return self.text
+        return self.text[1:-1].replace(self.text[-1] * 2, self.text[-1]) if self.kind == "name" else ""
+
+
+class Placeholder(NamedTuple):
+    name: str
+    token: Token
+    before: str
+    after: str
+
+    @property
+    def is_compared(self) -> bool:
+        """Whether it stands alone on one side of a comparison, so that the other side can decide its type."""
+        beside = self.before in _COMPARISONS | {"BETWEEN", "AND"} or self.after in _COMPARISONS
+        return beside and self.before not in _STAND_INS and self.after not in _STAND_INS | {"IS", "AT"}
+
+
+@cache
+def _lexer(syntax: Syntax) -> re.Pattern[str]:
+    strings = [r"'(?:[^']|'')*+'"]
+    if syntax.dollar_strings:
+        strings += [r"[Ee]'(?:[^'\\]|\\.|'')*+'", r"\$(?P<tag>(?:[^\W\d]\w*)?)\$.*?\$(?P=tag)\$"]
+    names = [r'"(?:[^"]|"")*+"']
+    if syntax.bracket_names:
+        names += [r"\[[^\]]*+\]", r"`[^`]*+`"]
+    return re.compile(
+        rf"""(?P<skip>\s+|--[^\n]*) | (?P<comment>/\*) | (?P<string>{"|".join(strings)}) | (?P<name>{"|".join(names)})
+        | (?P<placeholder>(?<![\w@:\])])[:@][^\W\d]\w*) | (?P<word>\w[\w$\#]*) | (?P<symbol>::|<=|>=|<>|!=|\|\||.)""",
+        re.VERBOSE | re.DOTALL,
+    )
+
+
+def _comment_end(text: str, position: int, syntax: Syntax) -> int:
+    depth = 1
+    for mark in re.compile(r"/\*|\*/" if syntax.nested_comments else r"\*/").finditer(text, position):
+        depth += 1 if mark[0] == "/*" else -1
+        if depth == 0:
+            return mark.end()
+    return len(text)
+
+
+def tokenize(text: str, syntax: Syntax) -> Iterator[Token]:
+    position = depth = 0
+    while match := _lexer(syntax).match(text, position):
+        kind, position = str(match.lastgroup), match.end()
+        if kind == "comment":
+            position = _comment_end(text, position, syntax)
+        elif kind != "skip":
+            depth -= match[0] == ")"
+            yield Token(kind, match[0], match.start(), depth)
+            depth += match[0] == "("
+
+
+class Sql:
+    """A query or an expression, without the semicolons and comments that end it, so that it can be embedded."""
+
+    def __init__(self, text: str, syntax: Syntax) -> None:
+        self.tokens = list(tokenize(text, syntax))
+        while self.tokens and self.tokens[-1].key == ";":
+            self.tokens.pop()
+        self.text = text[: self.tokens[-1].end] if self.tokens else ""
+
+    def _key_at(self, index: int) -> str:
+        return self.tokens[index].key if 0 <= index < len(self.tokens) else ""
+
+    def has(self, *keys: str, top_level: bool = False) -> bool:
+        return any(token.key in keys and not (top_level and token.depth) for token in self.tokens)
+
+    @property
+    def statement_starts(self) -> list[str]:
+        return [token.key for index, token in enumerate(self.tokens) if index == 0 or self._key_at(index - 1) == ";"]
+
+    @property
+    def is_select(self) -> bool:
+        return self._key_at(0) in ("SELECT", "WITH", "VALUES", "TABLE", "(")
+
+    @property
+    def may_add_nulls(self) -> bool:
+        """Whether a NOT NULL column of a table can be NULL in the result."""
+        return self.has("LEFT", "RIGHT", "FULL", "UNION", "ROLLUP", "CUBE", "GROUPING")
+
+    @cached_property
+    def placeholders(self) -> list[Placeholder]:
+        return [
+            Placeholder(token.text[1:].casefold(), token, self._key_at(index - 1), self._key_at(index + 1))
+            for index, token in enumerate(self.tokens)
+            if token.kind == "placeholder"
+        ]
+
+    def undeclared(self, names: Collection[str]) -> list[str]:
+        """An unknown @name may be the engine's own variable or operator. An unknown :name is a mistake."""
+        return [spot.token.text for spot in self.placeholders if spot.name not in names and spot.token.text[0] == ":"]
+
+    def fill(self, names: Collection[str], render: Callable[[Placeholder], str]) -> str:
+        return self._replace([(spot.token, render(spot)) for spot in self.placeholders if spot.name in names])
+
+    def respell_columns(self, aliases: Collection[str], spell: Callable[[str, str], str]) -> str:
+        """Rewrites the column in each `alias.column` with `spell(alias, column)`."""
+        return self._replace(
+            [
+                (column, spell(alias.key.lower(), column.identifier))
+                for alias, dot, column in zip(self.tokens, self.tokens[1:], self.tokens[2:], strict=False)
+                if alias.key.lower() in aliases and dot.key == "." and column.identifier
+            ]
+        )
+
+    def _replace(self, changes: list[tuple[Token, str]]) -> str:
+        pieces, position = [], 0
+        for token, text in changes:
+            pieces += [self.text[position : token.start], text]
+            position = token.end
+        return "".join([*pieces, self.text[position:]])

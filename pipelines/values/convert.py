@@ -1,0 +1,89 @@
+"""The one exact conversion, which decoding, `cast` and the fit to a destination all use."""
+
+from collections.abc import Callable
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.values import numbers, temporal
+from pipelines.values.misfits import MisfitError, failing_as, refuse
+from pipelines.values.types import ColumnType, Kind
+
+
+def convert(values: pa.Array, target: ColumnType) -> pa.Array:
+    """The same values in the target type. Raises MisfitError if any has no exact form there."""
+    if values.null_count == len(values) and target.kind is not Kind.ANY:
+        values = pa.nulls(len(values), pa.string())
+    return _CONVERSIONS.get(target.kind, _to_spelled)(values, target)
+
+
+def as_text(values: pa.Array) -> pa.Array:
+    kind = values.type
+    if pa.types.is_floating(kind) or pa.types.is_decimal(kind):
+        return numbers.digits(values, finite=False)
+    if pa.types.is_temporal(kind):
+        return temporal.iso_text(values)
+    with failing_as("is binary data, not UTF-8 text"):
+        return values.cast(pa.string())
+
+
+def _to_spelled(values: pa.Array, target: ColumnType) -> pa.Array:
+    return as_text(values)
+
+
+def _to_text(values: pa.Array, target: ColumnType) -> pa.Array:
+    text = as_text(values)
+    if target.size is not None:
+        refuse(pc.greater(pc.utf8_length(text), target.size), f"is longer than {target.size} characters")
+    return text
+
+
+def _to_binary(values: pa.Array, target: ColumnType) -> pa.Array:
+    if not (pa.types.is_string(values.type) or pa.types.is_binary(values.type)):
+        raise MisfitError("is not binary data", values.is_valid())
+    return values.cast(pa.binary())
+
+
+_CONVERSIONS: dict[Kind, Callable[[pa.Array, ColumnType], pa.Array]] = {
+    Kind.BOOLEAN: numbers.to_boolean,
+    Kind.INTEGER: numbers.to_integer,
+    Kind.DECIMAL: numbers.to_decimal,
+    Kind.FLOAT: numbers.to_float,
+    Kind.TEXT: _to_text,
+    Kind.BINARY: _to_binary,
+    Kind.DATE: temporal.to_date,
+    Kind.TIME: temporal.to_time,
+    Kind.TIMESTAMP: temporal.to_timestamp,
+    Kind.INSTANT: temporal.to_instant,
+    Kind.ANY: lambda values, target: values,
+}
+
+
+def empty_array(column_type: ColumnType) -> pa.Array:
+    return convert(pa.nulls(0), column_type)
+
+
+def type_of(arrow_type: pa.DataType) -> ColumnType | None:
+    """The column type of an array that the user made, or None if no column can hold it."""
+    if pa.types.is_integer(arrow_type):
+        bits = arrow_type.bit_width * (2 if pa.types.is_unsigned_integer(arrow_type) else 1)
+        return ColumnType(Kind.INTEGER, max(bits, 16)) if bits <= 64 else ColumnType(Kind.DECIMAL, 20)
+    if pa.types.is_decimal(arrow_type):
+        return ColumnType(Kind.DECIMAL, arrow_type.precision, arrow_type.scale)
+    if pa.types.is_timestamp(arrow_type):
+        return ColumnType(Kind.INSTANT if arrow_type.tz else Kind.TIMESTAMP)
+    if pa.types.is_time(arrow_type):
+        return ColumnType(Kind.TIME)
+    return _PLAIN_TYPES.get(arrow_type)
+
+
+_PLAIN_TYPES = {
+    pa.null(): ColumnType(Kind.ANY),
+    pa.bool_(): ColumnType(Kind.BOOLEAN),
+    pa.float32(): ColumnType(Kind.FLOAT, 32),
+    pa.float64(): ColumnType(Kind.FLOAT, 64),
+    pa.string(): ColumnType(Kind.TEXT),
+    pa.binary(): ColumnType(Kind.BINARY),
+    pa.date32(): ColumnType(Kind.DATE),
+    pa.date64(): ColumnType(Kind.DATE),
+}

@@ -1,0 +1,73 @@
+"""How a conversion of a whole column says that some of its values have no exact result."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+Conversion = Callable[[pa.Array], pa.Array]
+_LONGEST_SHOWN = 80
+
+
+class MisfitError(Exception):
+    """At least one value does not convert. `bad` marks some or all of them, where the check could tell."""
+
+    def __init__(self, reason: str, bad: pa.Array | None = None) -> None:
+        super().__init__(reason)
+        self.reason = reason
+        self.bad = bad
+
+
+class Misfit(NamedTuple):
+    row: int
+    reason: str
+
+
+def refuse(bad: pa.Array, reason: str) -> None:
+    if bad.true_count:
+        raise MisfitError(reason, bad)
+
+
+def demand(good: pa.Array, reason: str) -> None:
+    if good.false_count:
+        raise MisfitError(reason, pc.invert(good))
+
+
+@contextmanager
+def failing_as(reason: str) -> Iterator[None]:
+    try:
+        yield
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        raise MisfitError(reason) from None
+
+
+def null_where(mask: pa.Array, values: pa.Array) -> pa.Array:
+    return pc.if_else(mask, pa.scalar(None, values.type), values)
+
+
+def sift(conversion: Conversion, values: pa.Array, first_row: int = 0) -> tuple[pa.Array, list[Misfit]]:
+    """Converts what can be converted. Each of the other values becomes NULL and is reported."""
+    try:
+        return conversion(values), []
+    except MisfitError as error:
+        bad, reason = error.bad, error.reason
+    if bad is not None:
+        converted, later = sift(conversion, null_where(bad.fill_null(False), values), first_row)
+        return converted, [Misfit(first_row + row, reason) for row in pc.indices_nonzero(bad).to_pylist()] + later
+    if len(values) == 1:
+        return conversion(pa.nulls(1, values.type)), [Misfit(first_row, reason)]
+    half = len(values) // 2
+    left, left_misfits = sift(conversion, values[:half], first_row)
+    right, right_misfits = sift(conversion, values[half:], first_row + half)
+    return pa.concat_arrays([left, right]), left_misfits + right_misfits
+
+
+def show(value: object) -> str:
+    """A value as a message quotes it: short, on one line, and safe to store as text."""
+    if value is None:
+        return "NULL"
+    if isinstance(value, str | bytes):
+        return repr(value[:_LONGEST_SHOWN]) + ("..." if len(value) > _LONGEST_SHOWN else "")
+    return str(value)

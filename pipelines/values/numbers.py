@@ -1,0 +1,130 @@
+"""Exact conversions to numbers.
+
+Arrow's own casts read "0x10" as 16, turn 1e400 into infinity and print small decimals with an exponent. So whatever
+is not plainly safe goes through digits, where a pattern decides whether a value fits.
+"""
+
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.values.misfits import MisfitError, demand, failing_as
+from pipelines.values.types import ColumnType
+
+_PLAIN = r"^-?\d+(\.\d+)?$"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
+_NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
+_EXACT_WHOLE_FLOATS = 2**53
+_WIDEST_DECIMAL128 = 38
+WIDEST_DECIMAL = 76
+
+
+def mend(text: pa.Array, where: pa.Array, values: pa.Array, rewrite: Callable[[Any], str]) -> pa.Array:
+    """Rewrites the few values that Arrow cannot, one by one."""
+    if not where.true_count:
+        return text
+    where = where.fill_null(False)
+    rewritten = pa.array([rewrite(value) for value in values.filter(where).to_pylist()], pa.string())
+    return pc.replace_with_mask(text, where, rewritten)
+
+
+def digits(values: pa.Array, *, finite: bool = True) -> pa.Array:
+    """Numbers, or text that spells them, as digits with no exponent. A float gives its shortest exact spelling."""
+    kind = values.type
+    if pa.types.is_boolean(kind):
+        return values.cast(pa.int8()).cast(pa.string())
+    if pa.types.is_integer(kind):
+        return values.cast(pa.string())
+    if not (pa.types.is_floating(kind) or pa.types.is_decimal(kind) or pa.types.is_string(kind)):
+        raise MisfitError("is not a number", values.is_valid())
+    text = values.cast(pa.string())
+    if pa.types.is_floating(kind):
+        huge = pc.and_(pc.is_finite(values), pc.greater_equal(pc.abs(values), float(_EXACT_WHOLE_FLOATS)))
+        text = mend(text, huge, values, lambda number: str(int(number)))
+    plain = pc.match_substring_regex(text, _PLAIN)
+    if not plain.false_count:
+        return text
+    text = pc.ascii_trim_whitespace(text)
+    number = pc.match_substring_regex(text, _NUMBER)
+    demand(number if finite else pc.or_(number, pc.match_substring_regex(text, _NOT_FINITE)), "is not a number")
+    return mend(text, pc.and_not(number, plain), text, lambda spelled: format(Decimal(spelled), "f"))
+
+
+def bare(plain: pa.Array) -> pa.Array:
+    """Drops the zeros and the sign that say nothing, so that equal numbers are equal text."""
+    plain = pc.replace_substring_regex(plain, r"(\.\d*[1-9])0+$|\.0+$", r"\1")
+    plain = pc.replace_substring_regex(plain, r"^(-?)0+(\d)", r"\1\2", max_replacements=1)
+    return pc.replace_substring_regex(plain, r"^-0$", "0")
+
+
+def to_boolean(values: pa.Array, target: ColumnType) -> pa.Array:
+    if pa.types.is_boolean(values.type):
+        return values
+    text = pc.ascii_lower(values) if pa.types.is_string(values.type) else bare(digits(values))
+    true = pc.match_substring_regex(text, "^(t|true|y|yes|1)$")
+    demand(pc.or_(true, pc.match_substring_regex(text, "^(f|false|n|no|0)$")), "is neither true nor false")
+    return true
+
+
+def to_integer(values: pa.Array, target: ColumnType) -> pa.Array:
+    arrow_type = {16: pa.int16(), 32: pa.int32()}.get(target.size or 64, pa.int64())
+    if not pa.types.is_integer(values.type):
+        values = digits(values)
+        if pc.match_substring(values, ".").true_count:
+            values = bare(values)
+            demand(pc.invert(pc.match_substring(values, ".")), "is not a whole number")
+    with failing_as("is out of range"):
+        return values.cast(arrow_type)
+
+
+def decimal_type(precision: int, scale: int) -> pa.DataType:
+    return (pa.decimal128 if precision <= _WIDEST_DECIMAL128 else pa.decimal256)(precision, scale)
+
+
+def to_decimal(values: pa.Array, target: ColumnType) -> pa.Array:
+    """Gives an Arrow decimal where one can hold the type, and else the exact digits as text."""
+    if target.size is None:
+        return digits(values, finite=False)
+    whole, scale = target.size - target.scale, target.scale
+    in_arrow = 0 <= scale <= target.size <= WIDEST_DECIMAL
+    kind = values.type
+    if in_arrow and pa.types.is_decimal(kind) and kind.scale <= scale and kind.precision - kind.scale <= whole:
+        return values.cast(decimal_type(target.size, scale))
+    text = digits(values)
+    if not in_arrow:
+        return _fitting(text, whole, scale)
+    usual = rf"^-?{_up_to(whole, '0')}(\.{_up_to(scale, '0')})?$"
+    if pc.match_substring_regex(text, usual).false_count:
+        text = _fitting(text, whole, scale)
+    return text.cast(decimal_type(target.size, scale))
+
+
+def _up_to(count: int, otherwise: str) -> str:
+    return rf"\d{{1,{count}}}" if count > 0 else otherwise
+
+
+def _fitting(text: pa.Array, whole: int, scale: int) -> pa.Array:
+    text = bare(text)
+    # A negative scale rounds to tens or hundreds, and a scale above the precision leaves only small fractions.
+    places = rf"^-?(0|\d+0{{{-scale}}})$" if scale < 0 else rf"^-?\d+(\.{_up_to(scale, '')})?$"
+    demand(pc.match_substring_regex(text, places), f"has more than {scale} decimal places")
+    magnitude = rf"^-?\d{{1,{whole}}}(\.|$)" if whole > 0 else rf"^-?0(\.0{{{-whole}}}|$)"
+    demand(pc.match_substring_regex(text, magnitude), "is out of range")
+    return text
+
+
+def to_float(values: pa.Array, target: ColumnType) -> pa.Array:
+    """A number fits a float that prints as the same number, or that is exactly that number."""
+    arrow_type = pa.float32() if target.size == 32 else pa.float64()
+    if values.type == arrow_type:
+        return values
+    text = bare(digits(values, finite=False))
+    floats = text.cast(arrow_type)
+    same = pc.equal(bare(digits(floats.cast(pa.string()), finite=False)), text)
+    if same.false_count:
+        widened = pc.equal(bare(digits(floats.cast(pa.float64()), finite=False)), text)
+        demand(pc.or_(pc.or_(same, widened), pc.match_substring_regex(text, _NOT_FINITE)), "has no exact float form")
+    return floats

@@ -1,0 +1,60 @@
+"""A batch on its way through the steps, with a note on each row that turned out not to fit."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from pipelines.values.misfits import Conversion, show, sift
+
+
+class Problem(NamedTuple):
+    column: str | None
+    reason: str
+
+
+@dataclass
+class Rows:
+    """A bad value becomes NULL and its row stays, so that the row's key is known when it is set aside."""
+
+    columns: dict[str, pa.Array]
+    problems: dict[int, Problem] = field(default_factory=dict)
+    # By column, the rows whose NULL stands for a bad value.
+    blanked: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
+    # False once a step may have added, removed or moved rows, so that a row's number no longer names its source row.
+    aligned: bool = True
+
+    @classmethod
+    def of(cls, batch: pa.RecordBatch) -> "Rows":
+        return cls(dict(zip(batch.schema.names, batch.columns, strict=True)))
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def batch(self) -> pa.RecordBatch:
+        return pa.RecordBatch.from_pydict(self.columns)
+
+    def converted(self, name: str, conversion: Conversion, context: str) -> pa.Array:
+        """The column after the conversion. `context` ends the sentence that reports a bad value."""
+        values = self.columns[name]
+        result, misfits = sift(conversion, values)
+        for row, reason in misfits:
+            self.blanked[name].add(row)
+            self.flag(row, name, f'column "{name}" holds {_shown(values[row])}, which {reason}{context}')
+        return result
+
+    def rename(self, new_names: Mapping[str, str]) -> None:
+        self.columns = {new_names.get(name, name): values for name, values in self.columns.items()}
+        self.blanked = defaultdict(set, {new_names.get(name, name): rows for name, rows in self.blanked.items()})
+
+    def flag(self, row: int, column: str, reason: str) -> None:
+        self.problems.setdefault(row, Problem(column, reason))
+
+
+def _shown(value: pa.Scalar) -> str:
+    try:
+        return show(value.as_py())
+    except (OverflowError, ValueError):  # a date or a fraction that Python cannot hold
+        return show(value.cast(pa.string()).as_py())

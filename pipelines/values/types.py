@@ -1,0 +1,120 @@
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+MICROSECOND_DIGITS = 6
+
+
+class Kind(StrEnum):
+    BOOLEAN = "boolean"
+    INTEGER = "integer"
+    DECIMAL = "decimal"
+    FLOAT = "float"
+    TEXT = "text"
+    BINARY = "binary"
+    DATE = "date"
+    TIME = "time"
+    TIMESTAMP = "timestamp"
+    INSTANT = "timestamptz"
+    JSON = "json"
+    UUID = "uuid"
+    # A type that only its engine knows, such as an array or an enum. It travels in that engine's text form.
+    OTHER = "other"
+    # No declared type: each value brings its own.
+    ANY = "any"
+
+
+NUMBERS = frozenset({Kind.INTEGER, Kind.DECIMAL, Kind.FLOAT})
+DATES = frozenset({Kind.DATE, Kind.TIMESTAMP, Kind.INSTANT})
+TEMPORAL = DATES | {Kind.TIME}
+
+
+@dataclass(frozen=True)
+class ColumnType:
+    kind: Kind
+    # Bits of an integer or float, digits of a decimal, characters of text, fraction digits of a time. None: no limit.
+    size: int | None = None
+    scale: int = 0
+    # The type as one engine declares it, where it came from a catalog.
+    engine: str = ""
+    native: str = ""
+
+    def __str__(self) -> str:
+        if self.native:
+            return self.native
+        if self.kind is Kind.INTEGER:
+            return {16: "smallint", 32: "integer"}.get(self.size or 64, "bigint")
+        if self.kind is Kind.FLOAT:
+            return "real" if self.size == 32 else "double precision"
+        if self.size is None:
+            return self.kind.value
+        if self.kind is Kind.DECIMAL:
+            return f"numeric({self.size},{self.scale})"
+        return f"varchar({self.size})" if self.kind is Kind.TEXT else f"{self.kind.value}({self.size})"
+
+    def is_declared_as(self, other: "ColumnType") -> bool:
+        return bool(self.engine) and (self.engine, self.native.casefold()) == (other.engine, other.native.casefold())
+
+    def holds(self, other: "ColumnType") -> bool:
+        """Whether every value of the other type is a value of this one."""
+        if self.kind is not other.kind or self.kind in (Kind.OTHER, Kind.FLOAT):
+            return self == other
+        if self.size is None or other.size is None:
+            return self.size is None
+        return self.scale >= other.scale and self.size - self.scale >= other.size - other.scale
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    type: ColumnType
+    nullable: bool = True
+    # The query's column of which this is an untouched copy, if it is one.
+    origin: str | None = None
+
+
+_SPELLINGS = {
+    ColumnType(Kind.BOOLEAN): "bool, boolean, bit",
+    ColumnType(Kind.INTEGER, 16): "smallint, tinyint, int2",
+    ColumnType(Kind.INTEGER, 32): "int, integer, int4",
+    ColumnType(Kind.INTEGER, 64): "bigint, int8",
+    ColumnType(Kind.DECIMAL): "numeric, decimal, number",
+    ColumnType(Kind.FLOAT, 32): "real, float4",
+    ColumnType(Kind.FLOAT, 64): "float, double, double precision, float8",
+    ColumnType(Kind.TEXT): "text, string, varchar, nvarchar, varchar2, char, nchar, character, character varying",
+    ColumnType(Kind.BINARY): "binary, varbinary, bytea, blob",
+    ColumnType(Kind.DATE): "date",
+    ColumnType(Kind.TIME): "time, time without time zone",
+    ColumnType(Kind.TIMESTAMP): "timestamp, datetime, datetime2, timestamp without time zone",
+    ColumnType(Kind.INSTANT): "timestamptz, datetimeoffset, timestamp with time zone",
+    ColumnType(Kind.JSON): "json, jsonb",
+    ColumnType(Kind.UUID): "uuid",
+}
+_BY_NAME = {name: column_type for column_type, names in _SPELLINGS.items() for name in names.split(", ")}
+_ARGUMENTS = re.compile(r"\(\s*(\d{1,9})\s*(?:,\s*(-?\d{1,9})\s*)?\)")
+
+
+def parse_type(declared: str) -> ColumnType | None:
+    """Reads the common SQL spellings, such as `numeric(12,2)` or `timestamp(3) with time zone`."""
+    base = _BY_NAME.get(" ".join(_ARGUMENTS.sub(" ", declared).lower().split()))
+    arguments = _ARGUMENTS.search(declared)
+    if base is None or arguments is None:
+        return base
+    size = int(arguments[1])
+    if base.kind is Kind.DECIMAL:
+        return ColumnType(base.kind, size, int(arguments[2] or 0))
+    if base.kind in TEMPORAL:
+        return ColumnType(base.kind, size if size < MICROSECOND_DIGITS else None)
+    return ColumnType(base.kind, size) if base.kind is Kind.TEXT else base
+
+
+def can_convert(source: ColumnType, target: ColumnType) -> bool:
+    """Whether values of the one type can have an exact form in the other. Each value is still checked."""
+    kinds = {source.kind, target.kind}
+    if Kind.ANY in kinds:
+        return True
+    if kinds == {Kind.OTHER}:
+        return source.native.casefold() == target.native.casefold()
+    if len(kinds) == 1 or Kind.TEXT in kinds:
+        return True
+    return kinds <= NUMBERS | {Kind.BOOLEAN} or kinds == {Kind.DATE, Kind.TIMESTAMP}
