@@ -1,0 +1,67 @@
+"""What an engine tells about a table."""
+
+from dataclasses import dataclass
+
+from pipelines.errors import UsageError
+from pipelines.sqltext import Syntax, tokenize
+from pipelines.values.types import Column
+
+
+@dataclass(frozen=True)
+class TableName:
+    schema: str | None
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.schema}.{self.name}" if self.schema else self.name
+
+    @classmethod
+    def parse(cls, text: str) -> "TableName":
+        """`table` or `schema.table`. A part that holds a dot is written in double quotes or brackets."""
+        parts = text.split(".")
+        if text.startswith(('"', "[")) or text.endswith(('"', "]")):
+            tokens = list(tokenize(text, Syntax()))
+            if all(token.identifier for token in tokens[::2]) and all(token.key == "." for token in tokens[1::2]):
+                parts = [token.identifier for token in tokens[::2]]
+        if len(parts) > 2 or not all(parts):
+            raise UsageError(f'"{text}" is not a table name. Write table or schema.table.')
+        return cls(parts[0] if len(parts) == 2 else None, parts[-1])
+
+
+@dataclass(frozen=True)
+class TableColumn(Column):
+    has_default: bool = False
+    identity: bool = False
+    generated: bool = False
+    # As SQL spells it, where it is not the default.
+    collation: str | None = None
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str | None
+    clause: str
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A foreign key that points at the table."""
+
+    child: TableName
+    child_columns: tuple[str, ...]
+    parent_columns: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    name: TableName
+    columns: tuple[TableColumn, ...]
+    # The primary key comes first.
+    unique_keys: tuple[tuple[str, ...], ...] = ()
+    checks: tuple[Check, ...] = ()
+    references: tuple[Reference, ...] = ()
+
+    @property
+    def by_name(self) -> dict[str, TableColumn]:
+        return {column.name: column for column in self.columns}

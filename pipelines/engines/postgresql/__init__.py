@@ -1,0 +1,3 @@
+from pipelines.engines.postgresql.engine import PostgresEngine
+
+ENGINE = PostgresEngine

@@ -1,0 +1,117 @@
+import atexit
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import sqlalchemy as sa
+from psycopg.pq import TransactionStatus
+
+from pipelines.engines.base import Access, Engine, Reader, Session
+from pipelines.engines.postgresql import types
+from pipelines.engines.postgresql.failures import translating
+from pipelines.engines.postgresql.reader import PostgresReader
+from pipelines.engines.postgresql.session import PostgresSession, driver_connection
+from pipelines.sqltext import Sql, Syntax
+from pipelines.values.types import ColumnType
+
+# Keepalives notice a dead server or a cut link within about a minute.
+_CONNECT_DEFAULTS = {
+    "application_name": "tablesync",
+    "connect_timeout": "10",
+    "keepalives_idle": "30",
+    "keepalives_interval": "10",
+    "keepalives_count": "3",
+}
+# Set per transaction, so that a pooler in transaction mode does no harm.
+_SETTINGS = """
+SELECT set_config('application_name', %(tag)s, true), set_config('DateStyle', 'ISO', true),
+       set_config('extra_float_digits', '3', true), set_config('lock_timeout', %(lease)s, true),
+       set_config('idle_in_transaction_session_timeout', %(idle)s, true)
+"""
+_END_SESSIONS = """
+SELECT pg_terminate_backend(pid) FROM pg_stat_activity
+WHERE starts_with(application_name, %(prefix)s) AND pid <> pg_backend_pid() AND pg_has_role(usesysid, 'USAGE')
+"""
+
+
+class PostgresEngine(Engine):
+    name = types.NAME
+    syntax = Syntax(bracket_names=False, nested_comments=True)
+
+    def __init__(self, connection: str, url: sa.URL, folder: Path, lease_seconds: float) -> None:
+        self.connection = connection
+        self._lease_ms = str(round(lease_seconds * 1000))
+        options = {key: value for key, value in _CONNECT_DEFAULTS.items() if key not in url.query}
+        self._pool = sa.create_engine(
+            url.set(drivername="postgresql+psycopg"),
+            connect_args={**options, "client_encoding": "utf8", "prepare_threshold": None},
+            isolation_level="READ COMMITTED",
+            pool_size=2,
+            max_overflow=-1,
+            pool_pre_ping=True,
+            use_native_hstore=False,
+            hide_parameters=True,
+        )
+        atexit.register(self._pool.dispose)
+
+    @contextmanager
+    def _connected(self) -> Iterator[sa.Connection]:
+        with translating(self.connection):
+            connection = self._pool.connect()
+        driver = driver_connection(connection)
+        try:
+            yield connection
+        finally:
+            # A rollback on a cut connection, or in the middle of a COPY, would raise over the first error.
+            if driver.info.transaction_status in (TransactionStatus.ACTIVE, TransactionStatus.UNKNOWN):
+                connection.invalidate()
+            with suppress(sa.exc.DBAPIError):
+                connection.close()
+
+    @contextmanager
+    def reader(self, query: Sql, values: Mapping[str, Any], zone: str, timeout: float) -> Iterator[Reader]:
+        with self._connected() as connection:
+            reader = PostgresReader(self.connection, driver_connection(connection), query, values, zone)
+            reader.begin(timeout)
+            yield reader
+
+    @contextmanager
+    def transaction(self, access: Access, tag: str = "") -> Iterator[Session]:
+        with self._connected() as connection, translating(self.connection):
+            connection.begin()
+            session = PostgresSession(connection)
+            # A process that freezes within a ledger write must not keep its row locks. Longer work has a tag instead.
+            idle = self._lease_ms if access is Access.WRITE else "0"
+            session.rows(_SETTINGS, {"tag": f"tablesync {tag}".strip(), "lease": self._lease_ms, "idle": idle})
+            yield session
+            connection.commit()
+
+    def translating(self) -> AbstractContextManager[None]:
+        return translating(self.connection)
+
+    def run_outside_transaction(self, script: str, tag: str) -> None:
+        with self._connected() as connection, translating(self.connection):
+            driver = driver_connection(connection)
+            connection.detach()
+            driver.autocommit = True
+            driver.execute("SELECT set_config('application_name', %s, false)", [f"tablesync {tag}"])
+            driver.execute(script.encode())
+
+    def end_sessions(self, tag_prefix: str) -> None:
+        with self.transaction(Access.READ) as session, suppress(psycopg.errors.InsufficientPrivilege):
+            session.rows(_END_SESSIONS, {"prefix": f"tablesync {tag_prefix}"})
+
+    def decode(self, values: pa.Array, column_type: ColumnType) -> pa.Array:
+        return types.decode(values, column_type)
+
+    def encode(self, values: pa.Array, column_type: ColumnType) -> pa.Array:
+        return types.encode(values)
+
+    def takes_verbatim(self, column_type: ColumnType) -> bool:
+        return True
+
+    def ddl_dialect(self) -> sa.Dialect:
+        return self._pool.dialect

@@ -1,0 +1,47 @@
+"""Driver errors as SyncErrors, sorted by whether another try can help."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import psycopg
+from sqlalchemy.exc import DBAPIError
+
+from pipelines.errors import LockTimeoutError, RefusedDataError, SyncError, TransientError
+from pipelines.redaction import redact
+
+# Connection faults, deadlocks, a full connection table, a server that stops or starts, and a frozen session ended.
+_TRANSIENT_STATES = ("08", "40", "53300", "57P", "25P03")
+# libpq gives no SQLSTATE for a refused login.
+_REFUSED_LOGIN = re.compile(r"authentication failed|does not exist|no password supplied|pg_hba|permission denied")
+_LONGEST_DETAIL = 300
+
+
+def message_of(error: psycopg.Error) -> str:
+    message = error.diag.message_primary or " ".join(str(error).split("\nMultiple connection")[0].split())
+    detail = (error.diag.message_detail or "")[:_LONGEST_DETAIL]
+    return redact(" ".join(f"{part.rstrip('.')}." for part in (message[: 2 * _LONGEST_DETAIL], detail) if part))
+
+
+def translate(error: psycopg.Error, connection: str) -> SyncError:
+    message, state = f"{connection}: {message_of(error)}", error.sqlstate or ""
+    if state == "55P03":
+        return LockTimeoutError(f"{connection}: another session holds a lock on the table.")
+    if state.startswith(("22", "23")):
+        return RefusedDataError(message)
+    cut = not state and isinstance(error, psycopg.OperationalError | psycopg.InterfaceError)
+    if state.startswith(_TRANSIENT_STATES) or (cut and not _REFUSED_LOGIN.search(message)):
+        return TransientError(message)
+    return SyncError(message)
+
+
+@contextmanager
+def translating(connection: str) -> Iterator[None]:
+    try:
+        yield
+    except psycopg.Error as error:
+        raise translate(error, connection) from None
+    except DBAPIError as error:
+        if not isinstance(error.orig, psycopg.Error):
+            raise
+        raise translate(error.orig, connection) from None

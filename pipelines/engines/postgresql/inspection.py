@@ -1,0 +1,108 @@
+"""Reads a destination table from the catalog."""
+
+from typing import Any
+
+import psycopg
+
+from pipelines import names
+from pipelines.engines.catalog import Check, Reference, Table, TableColumn, TableName
+from pipelines.engines.postgresql import types
+from pipelines.errors import SyncError
+
+_CANDIDATES = """
+SELECT n.nspname, c.relname FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND lower(c.relname) = lower(%s) AND n.nspname = ANY(%s)
+"""
+_RELATION = """
+SELECT c.oid, c.relkind FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE n.nspname = coalesce(%s, current_schema()) AND c.relname = %s
+"""
+_COLUMNS = """
+WITH RECURSIVE based(number, type, modifier) AS (
+    SELECT attnum, atttypid, atttypmod FROM pg_attribute WHERE attrelid = %(oid)s AND attnum > 0 AND NOT attisdropped
+    UNION ALL
+    SELECT number, typbasetype, typtypmod FROM based JOIN pg_type ON oid = type AND typtype = 'd'
+)
+SELECT a.attname, b.type, format_type(b.type, b.modifier), format_type(a.atttypid, a.atttypmod), NOT a.attnotnull,
+       a.atthasdef OR own.typdefault IS NOT NULL, a.attidentity <> '', a.attgenerated <> '',
+       CASE WHEN a.attcollation <> own.typcollation THEN a.attcollation::regcollation::text END
+FROM based b JOIN pg_type t ON t.oid = b.type AND t.typtype <> 'd'
+JOIN pg_attribute a ON a.attrelid = %(oid)s AND a.attnum = b.number JOIN pg_type own ON own.oid = a.atttypid
+ORDER BY a.attnum
+"""
+_UNIQUE_KEYS = """
+SELECT (indkey::int2[])[0:indnkeyatts - 1] FROM pg_index
+WHERE indrelid = %(oid)s AND indisunique AND indisvalid AND indpred IS NULL AND indexprs IS NULL
+ORDER BY NOT indisprimary, indexrelid
+"""
+_CHECKS = """
+SELECT conname, pg_get_constraintdef(oid), conkey FROM pg_constraint
+WHERE conrelid = %(oid)s AND contype = 'c' AND convalidated AND 0 < ALL(conkey)
+ORDER BY conname
+"""
+_REFERENCES = """
+SELECT n.nspname, c.relname, k.confkey,
+       ARRAY(SELECT attname::text FROM unnest(k.conkey) WITH ORDINALITY u(number, position)
+             JOIN pg_attribute ON attrelid = k.conrelid AND attnum = number ORDER BY position)
+FROM pg_constraint k JOIN pg_class c ON c.oid = k.conrelid JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE k.confrelid = %(oid)s AND k.contype = 'f'
+"""
+
+
+def check_length(name: str) -> None:
+    if len(name.encode()) > types.LONGEST_NAME_BYTES:
+        raise SyncError(
+            f'"{name}" is longer than the {types.LONGEST_NAME_BYTES} bytes that PostgreSQL keeps of a name.'
+        )
+
+
+def resolve(connection: psycopg.Connection[Any], table: TableName) -> TableName:
+    check_length(table.name)
+    if table.schema:
+        check_length(table.schema)
+        existing = [name for (name,) in connection.execute("SELECT nspname FROM pg_namespace")]
+        schemas = [names.find(table.schema, existing) or table.schema]
+    else:
+        [(schemas,)] = connection.execute("SELECT current_schemas(false)::text[]")
+    if not schemas:
+        raise SyncError(f'No schema on the search path can hold "{table}". Write it as schema.table.')
+    candidates = connection.execute(_CANDIDATES, [table.name, schemas]).fetchall()
+    exact = [schema for schema in schemas if (schema, table.name) in candidates]
+    for schema in exact or schemas:
+        if found := names.find(table.name, [name for home, name in candidates if home == schema]):
+            return TableName(schema, found)
+    return TableName(schemas[0], table.name)
+
+
+def relation(connection: psycopg.Connection[Any], table: TableName) -> tuple[int, str] | None:
+    return connection.execute(_RELATION, [table.schema, table.name]).fetchone()
+
+
+def inspect(connection: psycopg.Connection[Any], table: TableName) -> Table | None:
+    found = relation(connection, table)
+    if found is None:
+        return None
+    if found[1] not in "rp":
+        raise SyncError(f'"{table}" is a view or the like, and a destination must be a table.')
+
+    def query(text: str) -> list[Any]:
+        return connection.execute(text.encode(), {"oid": found[0]}).fetchall()
+
+    by_number = dict(query("SELECT attnum, attname FROM pg_attribute WHERE attrelid = %(oid)s"))
+
+    def named(numbers: list[int]) -> tuple[str, ...]:
+        return tuple(by_number[number] for number in numbers)
+
+    return Table(
+        table,
+        tuple(
+            TableColumn(name, types.column_type(oid, base, declared), nullable, None, *traits)
+            for name, oid, base, declared, nullable, *traits in query(_COLUMNS)
+        ),
+        tuple(named(numbers) for (numbers,) in query(_UNIQUE_KEYS)),
+        tuple(Check(name, clause, named(numbers)) for name, clause, numbers in query(_CHECKS)),
+        tuple(
+            Reference(TableName(schema, child), tuple(columns), named(parents))
+            for schema, child, parents, columns in query(_REFERENCES)
+        ),
+    )

@@ -1,0 +1,222 @@
+"""Reads a query through COPY as CSV, so that Arrow parses whole blocks and Python touches no single value."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from datetime import datetime
+from functools import cached_property
+from itertools import islice
+from select import POLLIN, poll
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.csv
+from psycopg import pq
+from psycopg.errors import QueryCanceled, error_from_result
+from psycopg.pq.abc import PGresult
+from psycopg.types.string import TextLoader
+
+from pipelines.engines.base import BATCH_BYTES, KeyRange, Reader, Statement, quote
+from pipelines.engines.postgresql import types
+from pipelines.engines.postgresql.failures import translating
+from pipelines.errors import SyncError
+from pipelines.sqltext import Placeholder, Sql
+from pipelines.values.types import Column, Kind
+
+_SETTINGS = """
+SELECT set_config('transaction_read_only', 'on', true), set_config('TimeZone', %s, true),
+       set_config('statement_timeout', %s, true), set_config('DateStyle', 'ISO', true),
+       set_config('IntervalStyle', 'postgres', true), set_config('extra_float_digits', '3', true),
+       set_config('bytea_output', 'hex', true), set_config('standard_conforming_strings', 'on', true)
+"""
+_FIELDS = """
+SELECT format_type(f.type, f.modifier), coalesce(a.attnotnull, false),
+       EXISTS (SELECT FROM pg_index i JOIN pg_class c ON c.oid = i.indexrelid JOIN pg_am m ON m.oid = c.relam
+               WHERE i.indrelid = f.origin AND i.indkey[0] = f.number AND i.indisvalid AND i.indpred IS NULL
+                 AND m.amname = 'btree')
+FROM unnest(%s::oid[], %s::int[], %s::oid[], %s::int[]) WITH ORDINALITY f(type, modifier, origin, number, position)
+LEFT JOIN pg_attribute a ON a.attrelid = f.origin AND a.attnum = f.number
+ORDER BY f.position
+"""
+# Arrow would strip a byte order mark from the first value, so every block starts with a line to skip.
+_FIRST_LINE = b"-\n"
+_STREAMED_ROWS = 1000
+
+
+class PostgresReader(Reader):
+    def __init__(
+        self, label: str, connection: psycopg.Connection[Any], query: Sql, values: Mapping[str, Any], zone: str
+    ) -> None:
+        self._label, self._connection, self._query, self._values, self._zone = label, connection, query, values, zone
+        self._timeout = 0.0
+
+    def begin(self, timeout: float) -> None:
+        self._timeout = timeout
+        with self._errors():
+            self._connection.execute(_SETTINGS, [self._zone, str(math.ceil(timeout * 1000))])
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        with translating(self._label):
+            try:
+                yield
+            except QueryCanceled as error:
+                if "timeout" not in str(error):
+                    raise
+                raise SyncError(
+                    f"{self._label}: the query ran past its commandTimeout of {self._timeout:g} s."
+                ) from None
+
+    def _prepared(self, text: str) -> PGresult:
+        """Has the server describe a statement without running it."""
+        connection = self._connection.pgconn
+        result = connection.prepare(b"", text.encode())
+        if result.status == pq.ExecStatus.COMMAND_OK:
+            result = connection.describe_prepared(b"")
+        if result.status != pq.ExecStatus.COMMAND_OK:
+            raise self._failure(result)
+        return result
+
+    def _failure(self, result: PGresult) -> psycopg.Error:
+        error = error_from_result(result)
+        return error if error.sqlstate else psycopg.OperationalError(str(error))
+
+    @cached_property
+    def _moments(self) -> list[Placeholder]:
+        spots = self._query.placeholders
+        return [spot for spot in spots if spot.is_compared and isinstance(self._values.get(spot.name), datetime)]
+
+    @cached_property
+    def _description(self) -> PGresult:
+        def render(spot: Placeholder) -> str:
+            if spot in self._moments:
+                return f"${self._moments.index(spot) + 1}"
+            return types.bound(self._connection, spot, self._values[spot.name])
+
+        return self._prepared(self._query.fill(self._values, render))
+
+    @cached_property
+    def _text(self) -> str:
+        oids = map(self._description.param_type, range(len(self._moments)))
+        textual = {spot for spot, oid in zip(self._moments, oids, strict=True) if oid in types.TEXT_OIDS}
+        return self._query.fill(
+            self._values,
+            lambda spot: types.bound(self._connection, spot, self._values[spot.name], against_text=spot in textual),
+        )
+
+    @cached_property
+    def _fields(self) -> list[tuple[Column, bool]]:
+        result = self._description
+        numbers = range(result.nfields)
+        facts = [[fact(number) for number in numbers] for fact in (result.ftype, result.fmod)]
+        facts += [[fact(number) for number in numbers] for fact in (result.ftable, result.ftablecol)]
+        fields = []
+        for number, (declared, not_null, indexed) in enumerate(self._connection.execute(_FIELDS, facts)):
+            name = (result.fname(number) or b"").decode()
+            column_type = types.column_type(result.ftype(number), declared, declared)
+            fields.append((Column(name, column_type, not not_null or self._query.may_add_nulls, name), indexed))
+        return fields
+
+    def describe(self) -> list[Column]:
+        with self._errors():
+            return [column for column, _ in self._fields]
+
+    def can_wrap(self) -> bool:
+        return self._query.is_select
+
+    def leads_index(self, column: str) -> bool:
+        with self._errors():
+            return any(indexed for field, indexed in self._fields if field.name == column)
+
+    def every_nth(self, column: str, step: int, most: int) -> list[Any]:
+        value = f"q.{quote(column)}"
+        with self._errors():
+            numbered = f"SELECT {value} AS v, row_number() OVER (ORDER BY {value}) AS n FROM ({self._text}) q"
+            picked = f"SELECT v::text FROM ({numbered} WHERE {value} IS NOT NULL) s WHERE mod(n - 1, {step}) = 0"
+            return [text for (text,) in self._connection.execute(f"{picked} ORDER BY n LIMIT {most}".encode())]
+
+    def sql(self, key_range: KeyRange | None) -> Statement:
+        with self._errors():
+            if key_range is None:
+                return Statement(self._text)
+            ends = (types.literal(self._connection, end) for end in (key_range.low, key_range.high))
+            return Statement(f"SELECT * FROM ({self._text}) q WHERE {key_range.condition(*ends)}")
+
+    def batches(self, columns: Sequence[Column], key_range: KeyRange | None, rows: int) -> Iterator[pa.RecordBatch]:
+        if [(now.name, now.type) for now in self.describe()] != [(planned.name, planned.type) for planned in columns]:
+            raise SyncError(f"{self._label}: the query's columns changed after the run was planned. Sync again.")
+        names = [column.name for column in columns]
+        with self._errors():
+            if not self.can_wrap():
+                yield from self._streamed(names, rows)
+                return
+            select = self.sql(key_range).text
+            if self._zone != "UTC" and any(column.type.kind is Kind.INSTANT for column in columns):
+                select = f"SELECT {', '.join(map(_in_utc, columns))} FROM ({select}) q"
+            for block in self._copied(f"COPY ({select}) TO STDOUT (FORMAT csv)", rows):
+                yield from _parsed(block, names)
+
+    def _copied(self, statement: str, rows: int) -> Iterator[bytearray]:
+        """Calls libpq directly: psycopg's own row loop costs several times the CPU."""
+        connection = self._connection.pgconn
+        started = connection.exec_(statement.encode())
+        if started.status != pq.ExecStatus.COPY_OUT:
+            raise self._failure(started)
+        readable = poll()
+        readable.register(connection.socket, POLLIN)
+        block, count, next_row = bytearray(_FIRST_LINE), 0, connection.get_copy_data
+        while True:
+            size, row = next_row(1)
+            if size > 0:
+                block += row
+                count += 1
+                if count == rows or len(block) > BATCH_BYTES:
+                    yield block
+                    block, count = bytearray(_FIRST_LINE), 0
+            elif size == 0:
+                readable.poll()
+                connection.consume_input()
+            else:
+                break
+        for result in list(iter(connection.get_result, None)):
+            if result.status != pq.ExecStatus.COMMAND_OK:
+                raise self._failure(result)
+        if count:
+            yield block
+
+    def _streamed(self, names: list[str], rows: int) -> Iterator[pa.RecordBatch]:
+        """For what COPY cannot hold, such as CALL or SHOW."""
+        with self._connection.cursor() as cursor:
+            for number in range(len(names)):
+                cursor.adapters.register_loader(self._description.ftype(number), TextLoader)
+            stream = cursor.stream(self._text.encode())
+            while records := list(islice(stream, min(rows, _STREAMED_ROWS))):
+                yield pa.record_batch([pa.array(values, pa.string()) for values in zip(*records, strict=True)], names)
+
+    def interrupt(self) -> None:
+        with suppress(psycopg.Error):
+            self._connection.cancel_safe(timeout=5)
+
+
+def _in_utc(column: Column) -> str:
+    """Other zones print old dates with offsets in seconds, which Arrow does not read."""
+    value = f"q.{quote(column.name)}"
+    if column.type.kind is not Kind.INSTANT:
+        return value
+    return f"CASE WHEN isfinite({value}) THEN ({value} AT TIME ZONE 'UTC')::text || '+00' ELSE {value}::text END"
+
+
+def _parsed(block: bytearray, names: list[str]) -> list[pa.RecordBatch]:
+    table = pyarrow.csv.read_csv(
+        pa.py_buffer(block),
+        pyarrow.csv.ReadOptions(column_names=names, skip_rows=1, block_size=len(block) + 1, use_threads=False),
+        pyarrow.csv.ParseOptions(newlines_in_values=True, ignore_empty_lines=False),
+        pyarrow.csv.ConvertOptions(
+            column_types=dict.fromkeys(names, pa.string()),
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=False,
+        ),
+    )
+    return list(table.to_batches())

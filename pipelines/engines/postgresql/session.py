@@ -1,0 +1,156 @@
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from datetime import UTC, datetime
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.csv
+import sqlalchemy as sa
+
+from pipelines.engines.base import Session, Statement, qualify, quote, quote_all
+from pipelines.engines.catalog import Table, TableName
+from pipelines.engines.postgresql import inspection, swap, types
+from pipelines.engines.postgresql.failures import message_of
+from pipelines.errors import RefusedDataError, SyncError
+from pipelines.sqltext import Sql
+from pipelines.values.types import Column, ColumnType, parse_type
+
+_MIGRATION_LOCK = int.from_bytes(b"tblsync")
+_NULLS_NOT_DISTINCT_SINCE = 150000
+_SEQUENCES = """
+SELECT attname, sequence FROM pg_attribute, pg_get_serial_sequence(%(table)s, attname) sequence, pg_sequence
+WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped
+  AND seqrelid = sequence::regclass AND seqincrement > 0
+"""
+
+
+def driver_connection(connection: sa.Connection) -> psycopg.Connection[Any]:
+    driver = connection.connection.driver_connection
+    assert isinstance(driver, psycopg.Connection)
+    return driver
+
+
+class PostgresSession(Session):
+    row_id = "ctid"
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        self._driver = driver_connection(connection)
+
+    def now(self) -> datetime:
+        moment: datetime = self.rows("SELECT clock_timestamp()")[0][0]
+        return moment.astimezone(UTC)
+
+    def cursor(self, text: str, arguments: Mapping[str, Any] | None = None) -> Any:
+        # With no arguments psycopg leaves % alone.
+        return self._driver.execute(text.encode(), arguments or None)
+
+    def bind(self, sql: Sql, values: Mapping[str, Any]) -> Statement:
+        return Statement(types.bind(self._driver, sql, values))
+
+    def run_script(self, script: str) -> None:
+        # A script may change session settings, so its connection never returns to the pool.
+        if not self.sql.connection.is_detached:
+            self.sql.detach()
+        before = self.rows("SELECT pg_current_xact_id()")
+        self.execute(script)
+        if self.rows("SELECT pg_current_xact_id()") != before:
+            raise SyncError('A script ended the publish transaction. Give it "transaction": false.')
+
+    def resolve(self, table: TableName) -> TableName:
+        return inspection.resolve(self._driver, table)
+
+    def exists(self, table: TableName) -> bool:
+        return inspection.relation(self._driver, table) is not None
+
+    def inspect(self, table: TableName) -> Table | None:
+        return inspection.inspect(self._driver, table)
+
+    def ensure_schema(self, schema: str | None) -> None:
+        # IF NOT EXISTS alone would need the right to create schemas even where this one exists.
+        if schema and not self.rows("SELECT 1 FROM pg_namespace WHERE nspname = %(name)s", {"name": schema}):
+            self.lock_for_migration()
+            self.execute(f"CREATE SCHEMA IF NOT EXISTS {quote(schema)}")
+
+    def declare(self, column: Column) -> ColumnType:
+        inspection.check_length(column.name)
+        source = column.type
+        if source.engine == types.NAME and self.rows("SELECT to_regtype(%(name)s)", {"name": source.native})[0][0]:
+            return source
+        native = types.spelled(source)
+        return replace(parse_type(native) or source, engine=types.NAME, native=native)
+
+    def nullable_key(self) -> str:
+        return (
+            "UNIQUE NULLS NOT DISTINCT" if self._driver.info.server_version >= _NULLS_NOT_DISTINCT_SINCE else "UNIQUE"
+        )
+
+    def write(self, table: TableName, columns: Sequence[Column], batch: pa.RecordBatch) -> None:
+        block = pa.BufferOutputStream()
+        pyarrow.csv.write_csv(batch, block, pyarrow.csv.WriteOptions(include_header=False))
+        statement = f"COPY {qualify(table)} ({quote_all(column.name for column in columns)}) FROM STDIN (FORMAT csv)"
+        try:
+            with self._driver.transaction(), self._driver.cursor() as cursor, cursor.copy(statement.encode()) as copy:
+                copy.write(memoryview(block.getvalue()))
+        except (psycopg.DataError, psycopg.IntegrityError) as error:
+            named = re.search(r", column (.+?): ", error.diag.context or "")
+            reason = message_of(error).replace(f' for relation "{table.name}"', "")
+            raise RefusedDataError(reason.rstrip("."), named[1] if named else None) from None
+
+    def end_load(self, staging: TableName) -> None:
+        """The batches went straight into the staging table."""
+
+    def limit_lock_waits(self, seconds: float) -> None:
+        self.rows("SELECT set_config('lock_timeout', %(wait)s, true)", {"wait": str(round(seconds * 1000))})
+
+    def lock_out_writers(self, table: Table) -> None:
+        # Adding a child row takes ROW SHARE on its parent, which only EXCLUSIVE keeps out.
+        mode = "EXCLUSIVE" if table.references else "SHARE ROW EXCLUSIVE"
+        self.execute(f"LOCK TABLE {qualify(table.name)} IN {mode} MODE")
+
+    def lock_for_migration(self) -> None:
+        self.execute(f"SELECT pg_advisory_xact_lock({_MIGRATION_LOCK})")
+
+    def exact(self, expression: str) -> str:
+        return f'{expression}::text COLLATE "C"'
+
+    def differs(self, left: Sequence[str], right: Sequence[str]) -> str:
+        # Compares stored bytes: json has no = operator, and citext's would miss a change of case.
+        return f"record_image_ne(ROW({', '.join(left)}), ROW({', '.join(right)}))"
+
+    def insert_into(self, table: Table, columns: Sequence[str]) -> str:
+        return f"INSERT INTO {qualify(table.name)} ({quote_all(columns)}) OVERRIDING SYSTEM VALUE"
+
+    def empty(self, table: Table) -> None:
+        [(allowed,)] = self.rows("SELECT has_table_privilege(%(table)s, 'TRUNCATE')", {"table": qualify(table.name)})
+        self.execute(f"{'TRUNCATE' if allowed and not table.references else 'DELETE FROM'} {qualify(table.name)}")
+
+    def analyze(self, table: TableName) -> None:
+        self.execute(f"ANALYZE {qualify(table)}")
+
+    def reindex(self, table: TableName) -> None:
+        # A partitioned table cannot be reindexed inside a transaction, but its partitions can.
+        parts = "SELECT relid::text FROM pg_partition_tree(%(table)s) WHERE isleaf"
+        for (part,) in self.rows(parts, {"table": qualify(table)}) or [(qualify(table),)]:
+            self.execute(f"REINDEX TABLE {part}")
+
+    def advance_generated_ids(self, table: Table) -> None:
+        for column, sequence in self.rows(_SEQUENCES, {"table": qualify(table.name)}):
+            self.execute(
+                f"SELECT setval({types.literal(self._driver, sequence)}, highest) "
+                f"FROM (SELECT max({quote(column)})::bigint AS highest FROM {qualify(table.name)}) ids, {sequence} "
+                "WHERE highest > last_value OR (highest = last_value AND NOT is_called)"
+            )
+
+    def swap_obstacle(self, table: TableName) -> str | None:
+        return swap.obstacle(self._driver, table) if self.exists(table) else None
+
+    def create_twin(self, table: TableName, twin: TableName) -> bool:
+        self.ensure_schema(twin.schema)
+        swap.create_twin(self._driver, table, twin)
+        return True
+
+    def swap(self, table: TableName, twin: TableName) -> bool:
+        return swap.Swap(self._driver, table, twin).run()

@@ -1,0 +1,151 @@
+"""Replaces a table by its staging twin, so that a refresh writes each row once and builds indexes afterwards.
+
+A swap gives the table a new identity. Whatever hangs on the old one and is not carried over here is an obstacle.
+"""
+
+from typing import Any
+
+import psycopg
+
+from pipelines.engines.base import qualify, quote
+from pipelines.engines.catalog import TableName
+from pipelines.engines.postgresql.types import literal
+
+_OBSTACLE = """
+SELECT coalesce(
+    (SELECT pg_describe_object(d.classid, d.objid, 0) || ' depends on it' FROM pg_depend d
+     WHERE ((d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid)
+            OR (d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)))
+       AND d.deptype <> 'i'
+       AND NOT (d.classid = 'pg_class'::regclass AND d.objid IN (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
+       AND NOT (d.classid = 'pg_class'::regclass AND d.objid = c.oid)
+       AND NOT (d.classid = 'pg_attrdef'::regclass AND d.objid IN (SELECT oid FROM pg_attrdef WHERE adrelid = c.oid))
+       AND NOT (d.classid = 'pg_constraint'::regclass AND d.objid IN (
+           SELECT oid FROM pg_constraint
+           WHERE conrelid = c.oid AND contype IN ('p', 'u', 'c', 'n') AND convalidated AND NOT condeferrable))
+     LIMIT 1),
+    CASE
+    WHEN c.relkind <> 'r' OR c.reloftype <> 0 OR EXISTS (SELECT FROM pg_inherits WHERE c.oid IN (inhrelid, inhparent))
+        THEN 'it is partitioned, typed or inherited'
+    WHEN c.relrowsecurity OR c.relforcerowsecurity THEN 'it has row security'
+    WHEN EXISTS (SELECT FROM pg_publication_tables WHERE schemaname = n.nspname AND tablename = c.relname)
+        OR c.relreplident <> 'd' THEN 'it is replicated'
+    WHEN EXISTS (SELECT FROM pg_depend WHERE classid = 'pg_class'::regclass AND objid = c.oid AND deptype = 'e')
+        THEN 'it belongs to an extension'
+    WHEN NOT (pg_has_role(c.relowner, 'USAGE') AND has_schema_privilege(c.relowner, n.oid, 'CREATE'))
+        THEN 'another role owns it'
+    WHEN EXISTS (SELECT FROM aclexplode(c.relacl) WHERE grantor <> c.relowner) THEN 'its grants have several grantors'
+    WHEN EXISTS (SELECT FROM pg_attribute WHERE attrelid = c.oid AND NOT attisdropped AND (
+        attidentity <> '' OR attacl IS NOT NULL OR attoptions IS NOT NULL OR attstattarget >= 0 AND attnum > 0))
+        THEN 'a column has an identity, grants or statistics settings'
+    WHEN c.relpersistence <> 'p' OR c.reloptions IS NOT NULL OR c.reltablespace <> 0
+        OR EXISTS (SELECT FROM pg_class WHERE oid = c.reltoastrelid AND reloptions IS NOT NULL)
+        OR c.relam <> (SELECT oid FROM pg_am WHERE amname = current_setting('default_table_access_method'))
+        OR EXISTS (SELECT FROM pg_seclabel WHERE objoid = c.oid) THEN 'it has storage settings or labels'
+    WHEN EXISTS (SELECT FROM pg_index JOIN pg_class i ON i.oid = indexrelid WHERE indrelid = c.oid AND (
+        indisclustered OR NOT indisvalid OR i.reltablespace <> 0)) THEN 'an index is clustered, invalid or placed'
+    END)
+FROM pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace JOIN pg_type t ON t.oid = c.reltype
+WHERE c.oid = %s::regclass
+"""
+_LAYOUT = """
+SELECT ARRAY(SELECT ROW(attname, atttypid, atttypmod, attnotnull, attcollation, attgenerated, attstorage,
+                        pg_get_expr(adbin, adrelid), col_description(attrelid, attnum))::text
+             FROM pg_attribute LEFT JOIN pg_attrdef ON adrelid = attrelid AND adnum = attnum
+             WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped ORDER BY attnum),
+       ARRAY(SELECT conname || pg_get_constraintdef(oid) FROM pg_constraint
+             WHERE conrelid = %(table)s::regclass AND contype = 'c' ORDER BY conname)
+"""
+# The definition is cut after the table's name by length, because a name can itself contain " USING ".
+_INDEXES = """
+SELECT i.relname, x.indisunique,
+       substr(pg_get_indexdef(i.oid), 1 + length(format('CREATE %%sINDEX %%I ON %%I.%%I ',
+              CASE WHEN x.indisunique THEN 'UNIQUE ' END, i.relname, n.nspname, c.relname))),
+       k.contype, obj_description(i.oid, 'pg_class'), obj_description(k.oid, 'pg_constraint')
+FROM pg_index x JOIN pg_class i ON i.oid = x.indexrelid JOIN pg_class c ON c.oid = x.indrelid
+JOIN pg_namespace n ON n.oid = c.relnamespace
+LEFT JOIN pg_constraint k ON k.conindid = i.oid AND k.conrelid = c.oid
+WHERE c.oid = %s::regclass ORDER BY i.oid
+"""
+_GRANTS = """
+SELECT privilege_type, CASE grantee WHEN 0 THEN 'PUBLIC' ELSE grantee::regrole::text END, is_grantable
+FROM pg_class, aclexplode(coalesce(relacl, acldefault('r', relowner))) WHERE oid = %s::regclass
+"""
+_OWNER = "SELECT relowner::regrole::text, obj_description(oid, 'pg_class') FROM pg_class WHERE oid = %s::regclass"
+
+
+def obstacle(connection: psycopg.Connection[Any], table: TableName) -> str | None:
+    [(reason,)] = connection.execute(_OBSTACLE, [qualify(table)])
+    return None if reason is None else str(reason).removeprefix("rule _RETURN on ")
+
+
+def create_twin(connection: psycopg.Connection[Any], table: TableName, twin: TableName) -> None:
+    like = f"LIKE {qualify(table)} INCLUDING ALL EXCLUDING INDEXES EXCLUDING STATISTICS"
+    connection.execute(f"CREATE TABLE {qualify(twin)} ({like})".encode())
+
+
+class Swap:
+    def __init__(self, connection: psycopg.Connection[Any], table: TableName, twin: TableName) -> None:
+        self._connection, self._table, self._twin = connection, table, twin
+
+    def run(self) -> bool:
+        if not self._is_safe():
+            return False
+        table, twin = qualify(self._table), qualify(self._twin)
+        indexes = self._about(_INDEXES, table)
+        for number, (_, unique, definition, *_) in enumerate(indexes):
+            self._run(f"CREATE {'UNIQUE ' * unique}INDEX {self._aside(number)} ON {twin} {definition}")
+        self._run(f"ANALYZE {twin}")
+        # Readers wait from here to the commit only. A view may have been created up to this moment.
+        self._run(f"LOCK TABLE {table} IN ACCESS EXCLUSIVE MODE")
+        if not self._is_safe() or self._about(_INDEXES, table) != indexes:
+            return False
+        [(owner, comment)], grants = self._about(_OWNER, table), self._about(_GRANTS, table)
+        self._run(f"DROP TABLE {table}")
+        if self._twin.schema != self._table.schema:
+            self._run(f"ALTER TABLE {twin} SET SCHEMA {quote(str(self._table.schema))}")
+        moved = qualify(TableName(self._table.schema, self._twin.name))
+        self._run(f"ALTER TABLE {moved} RENAME TO {quote(self._table.name)}")
+        self._name_indexes(indexes)
+        self._comment(f"TABLE {table}", comment)
+        self._run(f"ALTER TABLE {table} OWNER TO {owner}")
+        self._grant(grants)
+        return True
+
+    def _is_safe(self) -> bool:
+        old, new = (self._about(_LAYOUT, {"table": qualify(name)}) for name in (self._table, self._twin))
+        return old == new and obstacle(self._connection, self._table) is None
+
+    def _name_indexes(self, indexes: list[Any]) -> None:
+        table, schema = qualify(self._table), quote(str(self._table.schema))
+        for number, (name, _, _, constraint, index_comment, constraint_comment) in enumerate(indexes):
+            self._run(f"ALTER INDEX {schema}.{self._aside(number)} RENAME TO {quote(name)}")
+            if constraint:
+                kind = "PRIMARY KEY" if constraint == "p" else "UNIQUE"
+                self._run(f"ALTER TABLE {table} ADD CONSTRAINT {quote(name)} {kind} USING INDEX {quote(name)}")
+            self._comment(f"INDEX {schema}.{quote(name)}", index_comment)
+            self._comment(f"CONSTRAINT {quote(name)} ON {table}", constraint_comment)
+
+    def _grant(self, grants: list[Any]) -> None:
+        """Default privileges may have given the twin grants that the table never had."""
+        table = qualify(self._table)
+        present = self._about(_GRANTS, table)
+        if present == grants:
+            return
+        for grantee in {grantee for _, grantee, _ in present}:
+            self._run(f"REVOKE ALL ON {table} FROM {grantee}")
+        for privilege, grantee, grantable in grants:
+            self._run(f"GRANT {privilege} ON {table} TO {grantee}{' WITH GRANT OPTION' * grantable}")
+
+    def _comment(self, subject: str, comment: str | None) -> None:
+        if comment is not None:
+            self._run(f"COMMENT ON {subject} IS {literal(self._connection, comment)}")
+
+    def _aside(self, number: int) -> str:
+        return quote(f"{self._twin.name}_{number}")
+
+    def _about(self, query: str, subject: str | dict[str, str]) -> list[Any]:
+        return self._connection.execute(query.encode(), [subject] if isinstance(subject, str) else subject).fetchall()
+
+    def _run(self, statement: str) -> None:
+        self._connection.execute(statement.encode())

@@ -1,0 +1,88 @@
+"""PostgreSQL's types, and values in the text form that COPY reads and writes."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from datetime import date, datetime
+from typing import Any
+
+import psycopg
+import pyarrow as pa
+import pyarrow.compute as pc
+from psycopg.postgres import types as builtin
+from psycopg.sql import Literal
+
+from pipelines.config.parameters import EARLIEST, LATEST
+from pipelines.errors import UsageError
+from pipelines.sqltext import Placeholder, Sql
+from pipelines.values.convert import convert
+from pipelines.values.misfits import refuse
+from pipelines.values.types import ColumnType, Kind, parse_type
+
+NAME = "postgresql"
+LONGEST_NAME_BYTES = 63
+TEXT_OIDS = {builtin[name].oid for name in ("text", "varchar", "bpchar", "name")}
+_KNOWN = "bool int2 int4 int8 numeric float4 float8 bytea date time timestamp timestamptz json jsonb uuid"
+_KNOWN_OIDS = {builtin[name].oid for name in _KNOWN.split()} | TEXT_OIDS
+_OPEN_ENDS = {EARLIEST: "-infinity", LATEST: "infinity"}
+_WIDEST_NUMERIC = 1000
+_LONGEST_VARCHAR = 10_485_760
+
+
+def column_type(oid: int, base: str, declared: str) -> ColumnType:
+    """`base` differs from `declared` for a domain."""
+    if oid not in _KNOWN_OIDS:
+        return ColumnType(Kind.OTHER, engine=NAME, native=declared)
+    parsed = parse_type(base) or ColumnType(Kind.TEXT, LONGEST_NAME_BYTES if base == "name" else None)
+    return replace(parsed, engine=NAME, native=declared)
+
+
+def spelled(foreign: ColumnType) -> str:
+    """The type for values of another engine or of a transformer."""
+    if foreign.kind in (Kind.OTHER, Kind.ANY):
+        return "text"
+    if foreign.kind is Kind.DECIMAL and not (foreign.size and 0 <= foreign.scale <= foreign.size <= _WIDEST_NUMERIC):
+        return "numeric"
+    if foreign.kind is Kind.TEXT and not 0 < (foreign.size or 0) <= _LONGEST_VARCHAR:
+        return "text"
+    return "bytea" if foreign.kind is Kind.BINARY else str(replace(foreign, native=""))
+
+
+def decode(values: pa.Array, source: ColumnType) -> pa.Array:
+    if source.kind is Kind.BINARY:
+        return pa.array([None if text is None else bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
+    return values if source.kind is Kind.TEXT else convert(values, source)
+
+
+def encode(values: pa.Array) -> pa.Array:
+    if pa.types.is_binary(values.type):
+        return pa.array([None if data is None else rf"\x{data.hex()}" for data in values.to_pylist()], pa.string())
+    if pa.types.is_string(values.type):
+        refuse(pc.match_substring(values, "\0"), "contains the NUL character (code point 0)")
+    return values
+
+
+def literal(connection: psycopg.Connection[Any], value: Any) -> str:
+    if isinstance(value, str) and "\0" in value:
+        raise UsageError("A parameter contains the NUL character, which PostgreSQL cannot take.")
+    return Literal(value).as_string(connection)
+
+
+def bound(connection: psycopg.Connection[Any], spot: Placeholder, value: Any, *, against_text: bool = False) -> str:
+    """A parameter as psycopg binds it on the client, since COPY takes no server-side parameters.
+
+    A moment that is compared with a column stays untyped and so takes that column's type: its instant for a zoned
+    column, its wall-clock value for a zoneless one, and its day for a date.
+    """
+    if not isinstance(value, date):
+        return literal(connection, value)
+    if not isinstance(value, datetime):
+        return literal(connection, value.isoformat() if spot.is_compared else value)
+    if not spot.is_compared:
+        return f"({literal(connection, value.replace(tzinfo=None))})"
+    if against_text:
+        return literal(connection, value.replace(tzinfo=None).isoformat(" "))
+    return literal(connection, _OPEN_ENDS.get(value) or value.isoformat(" "))
+
+
+def bind(connection: psycopg.Connection[Any], sql: Sql, values: Mapping[str, Any]) -> str:
+    return sql.fill(values, lambda spot: bound(connection, spot, values[spot.name]))

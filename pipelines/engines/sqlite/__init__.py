@@ -1,0 +1,3 @@
+from pipelines.engines.sqlite.engine import SqliteEngine
+
+ENGINE = SqliteEngine

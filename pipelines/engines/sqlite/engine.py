@@ -1,0 +1,127 @@
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from pipelines.engines.base import Access, Engine, Reader, Session
+from pipelines.engines.sqlite import types
+from pipelines.engines.sqlite.failures import translating
+from pipelines.engines.sqlite.reader import SqliteReader
+from pipelines.engines.sqlite.session import SqliteSession, statements
+from pipelines.errors import ConfigError, SyncError
+from pipelines.sqltext import Sql
+from pipelines.values.types import TEMPORAL, ColumnType, Kind
+
+# A write waits behind every other table's publish. A chunk waits longest, since it has the most to lose.
+_WAIT_SECONDS = 60
+_CHUNK_WAIT_MS = 600_000
+
+
+class SqliteEngine(Engine):
+    name = types.NAME
+    syntax = types.SYNTAX
+    loosely_typed = True
+    single_writer = True
+    has_schemas = False
+
+    def __init__(self, connection: str, url: sa.URL, folder: Path, lease_seconds: float) -> None:
+        if url.database in (None, "", ":memory:"):
+            raise ConfigError(
+                f'Connection "{connection}" needs a file: sqlite:///relative.db or sqlite:////absolute.db.'
+            )
+        self.connection = connection
+        self._path = folder / Path(str(url.database).removeprefix("file:")).expanduser()
+        self._readers, self._writers = (
+            sa.create_engine("sqlite://", creator=opener, poolclass=sa.NullPool, hide_parameters=True)
+            for opener in (self._open_to_read, self._open_to_write)
+        )
+
+    def _open(self, mode: str) -> sqlite3.Connection:
+        connect = partial(
+            sqlite3.connect, uri=True, isolation_level=None, timeout=_WAIT_SECONDS, check_same_thread=False
+        )
+        return connect(f"{self._path.as_uri()}?mode={mode}")
+
+    def _open_to_read(self) -> sqlite3.Connection:
+        """A destination that was never written to reads as empty, and looking at it creates no file."""
+        return self._open("rw" if self._path.exists() else "memory")
+
+    def _open_to_write(self) -> sqlite3.Connection:
+        if not self._path.parent.is_dir():
+            raise SyncError(f"{self.connection}: the folder {self._path.parent} does not exist.")
+        connection = self._open("rwc")
+        try:
+            _use_write_ahead_log(connection)
+            connection.execute("PRAGMA foreign_keys = ON")
+        except sqlite3.Error:
+            connection.close()
+            raise
+        return connection
+
+    @contextmanager
+    def reader(self, query: Sql, values: Mapping[str, Any], zone: str, timeout: float) -> Iterator[Reader]:
+        if not self._path.is_file():
+            raise SyncError(f"{self.connection}: there is no database file at {self._path}.")
+        with translating(self.connection):
+            connection = self._open("ro")
+        with closing(connection):
+            yield SqliteReader(self.connection, connection, query, values, timeout)
+
+    @contextmanager
+    def transaction(self, access: Access, tag: str = "") -> Iterator[Session]:
+        pool = self._readers if access is Access.READ else self._writers
+        with translating(self.connection), pool.begin() as connection:
+            session = SqliteSession(connection)
+            if access is Access.LOAD:
+                session.execute(f"PRAGMA busy_timeout = {_CHUNK_WAIT_MS}")
+            session.execute("BEGIN" if access in (Access.READ, Access.LOAD) else "BEGIN IMMEDIATE")
+            yield session
+
+    def translating(self) -> AbstractContextManager[None]:
+        return translating(self.connection)
+
+    def run_outside_transaction(self, script: str, tag: str) -> None:
+        with translating(self.connection), closing(self._open_to_write()) as connection:
+            for statement in statements(script):
+                connection.execute(statement).fetchall()
+
+    def end_sessions(self, tag_prefix: str) -> None:
+        """SQLite cannot end another process's transaction. Chunks hold the write lock only briefly for that reason."""
+
+    def decode(self, values: pa.Array, column_type: ColumnType) -> pa.Array:
+        return values
+
+    def encode(self, values: pa.Array, column_type: ColumnType) -> pa.Array:
+        return types.encode(values, column_type)
+
+    def takes_verbatim(self, column_type: ColumnType) -> bool:
+        return column_type.kind in TEMPORAL | {Kind.ANY}
+
+    def adapt(self, target: ColumnType, source: ColumnType) -> ColumnType:
+        """A timestamp is text here, so any timestamp column can keep an offset."""
+        zoned = (source.kind, target.kind) == (Kind.INSTANT, Kind.TIMESTAMP)
+        return replace(target, kind=Kind.INSTANT) if zoned else target
+
+    def ddl_dialect(self) -> sa.Dialect:
+        return self._writers.dialect
+
+
+def _use_write_ahead_log(connection: sqlite3.Connection) -> None:
+    """In this mode readers and the writer do not block each other. The switch itself ignores the busy timeout."""
+    deadline = time.monotonic() + _WAIT_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL").fetchall()
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY") or time.monotonic() > deadline:
+                raise
+            time.sleep(0.05)
+        else:
+            return

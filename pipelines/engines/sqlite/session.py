@@ -1,0 +1,145 @@
+import sqlite3
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from pipelines.engines.base import Session, Statement, qualify, quote, quote_all
+from pipelines.engines.catalog import Table, TableName
+from pipelines.engines.sqlite import inspection, types
+from pipelines.errors import RefusedDataError, SyncError, UsageError
+from pipelines.sqltext import Sql
+from pipelines.values.types import Column, ColumnType, Kind
+
+_SPOOL = TableName("temp", "tablesync_spool")
+_CONVERTED_AT_ONCE = 5000
+
+
+def statements(script: str) -> Iterator[str]:
+    """The driver's executescript would commit first. SQLite itself says which semicolons end a statement."""
+    start = 0
+    for token in Sql(script, types.SYNTAX).tokens:
+        if token.key == ";" and sqlite3.complete_statement(script[start : token.end]):
+            yield script[start : token.end]
+            start = token.end
+    yield Sql(script[start:], types.SYNTAX).text
+
+
+class SqliteSession(Session):
+    row_id = "_rowid_"
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        driver = connection.connection.driver_connection
+        assert isinstance(driver, sqlite3.Connection)
+        self._driver = driver
+
+    def now(self) -> datetime:
+        return datetime.now(UTC)
+
+    def cursor(self, text: str, arguments: Mapping[str, Any] | None = None) -> Any:
+        return self._driver.execute(text, arguments or {})
+
+    def bind(self, sql: Sql, values: Mapping[str, Any]) -> Statement:
+        return types.bind(sql, values)
+
+    def run_script(self, script: str) -> None:
+        for statement in statements(script):
+            if Sql(statement, types.SYNTAX).statement_starts[:1] == ["END"]:
+                raise SyncError('A script would end the publish transaction. Give it "transaction": false.')
+            self.rows(statement)
+
+    def resolve(self, table: TableName) -> TableName:
+        if (table.schema or "main").casefold() != "main":
+            raise UsageError(f'SQLite has no schemas, so "{table}" cannot be a table there.')
+        found = inspection.find(self._driver, table.name)
+        return TableName(None, found[0] if found else table.name)
+
+    def exists(self, table: TableName) -> bool:
+        return inspection.find(self._driver, table.name) is not None
+
+    def inspect(self, table: TableName) -> Table | None:
+        return inspection.inspect(self._driver, table)
+
+    def ensure_schema(self, schema: str | None) -> None:
+        """There is only the one."""
+
+    def declare(self, column: Column) -> ColumnType:
+        return types.column_type(types.spelled(column.type))
+
+    def begin_load(self, staging: TableName) -> TableName:
+        """There is one writer at a time, so a chunk gathers its rows in a temporary table while its source is read."""
+        found = inspection.find(self._driver, staging.name)
+        if found is None:
+            raise SyncError(f"The staging table {staging} is gone.")
+        self.execute(f"CREATE TABLE {qualify(_SPOOL)} {found[2][found[2].index('(') :]}")
+        # Leave the snapshot of the main file, which would keep its log from being reused.
+        self.execute("COMMIT")
+        self.execute("BEGIN")
+        return _SPOOL
+
+    def write(self, table: TableName, columns: Sequence[Column], batch: pa.RecordBatch) -> None:
+        names = quote_all(column.name for column in columns)
+        insert = f"INSERT INTO {qualify(table)} ({names}) VALUES ({', '.join('?' * len(columns))})"
+        self.execute("SAVEPOINT batch")
+        try:
+            for start in range(0, len(batch), _CONVERTED_AT_ONCE):
+                arrays = batch.slice(start, _CONVERTED_AT_ONCE).columns
+                values = [
+                    types.python_values(array, column.type) for array, column in zip(arrays, columns, strict=True)
+                ]
+                self._driver.executemany(insert, zip(*values, strict=True))
+        except (sqlite3.IntegrityError, sqlite3.DataError) as error:
+            self.execute("ROLLBACK TO batch")
+            self.execute("RELEASE batch")
+            raise RefusedDataError(str(error)) from None
+        self.execute("RELEASE batch")
+
+    def end_load(self, staging: TableName) -> None:
+        self.execute("COMMIT")
+        self.execute("BEGIN IMMEDIATE")
+        self.execute(f"INSERT INTO main.{quote(staging.name)} SELECT * FROM {qualify(_SPOOL)}")
+
+    def limit_lock_waits(self, seconds: float) -> None:
+        """The transaction began with the only lock there is, and readers never wait for it."""
+
+    def lock_out_writers(self, table: Table) -> None:
+        """The transaction began with the write lock."""
+
+    def lock_for_migration(self) -> None:
+        """The transaction began with the write lock."""
+
+    def exact(self, expression: str) -> str:
+        return f"{expression} COLLATE BINARY"
+
+    def differs(self, left: Sequence[str], right: Sequence[str]) -> str:
+        return f"({', '.join(map(self.exact, left))}) IS NOT ({', '.join(right)})"
+
+    def sort_key(self, expression: str, column_type: ColumnType) -> str:
+        return f"CAST({expression} AS NUMERIC)" if column_type.kind is Kind.DECIMAL else expression
+
+    def insert_into(self, table: Table, columns: Sequence[str]) -> str:
+        # ON CONFLICT IGNORE or REPLACE in the table would drop rows unseen. OR ABORT also overrides the
+        # statements of triggers, so it is used only then.
+        lenient = Sql(inspection.find(self._driver, table.name.name)[2], types.SYNTAX).has("CONFLICT")
+        return f"INSERT {'OR ABORT ' * lenient}INTO {qualify(table.name)} ({quote_all(columns)})"
+
+    def empty(self, table: Table) -> None:
+        self.execute(f"DELETE FROM {qualify(table.name)}")
+
+    def analyze(self, table: TableName) -> None:
+        """SQLite plans these joins well without statistics, and a statistics table would change users' plans."""
+
+    def prepare_for_joins(self, staging: TableName, key: Sequence[str]) -> None:
+        self.execute(f"CREATE INDEX {quote(f'{staging.name}_key')} ON {qualify(staging)} ({quote_all(key)})")
+
+    def reindex(self, table: TableName) -> None:
+        self.execute(f"REINDEX main.{quote(table.name)}")
+
+    def advance_generated_ids(self, table: Table) -> None:
+        """The next id always follows the greatest one."""
+
+    def swap_obstacle(self, table: TableName) -> str | None:
+        return "SQLite's readers keep the old rows until the commit"

@@ -1,0 +1,96 @@
+"""The control tables in each destination database. They live there so that they commit together with the rows."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+
+from pipelines.config.config import Config
+from pipelines.engines import engine_for
+from pipelines.engines.base import Access, Engine, Session
+from pipelines.engines.catalog import TableName
+from pipelines.errors import ConfigError, SyncError
+from pipelines.ledger import migrations
+from pipelines.ledger.heartbeats import Heartbeats
+from pipelines.ledger.jobs import Jobs
+from pipelines.ledger.marks import Marks
+from pipelines.ledger.rejects import Rejects
+from pipelines.ledger.runs import Runs
+
+
+class Books:
+    """The ledger within one transaction. To avoid deadlocks, lock a run before its jobs, heartbeats or mark."""
+
+    def __init__(self, session: Session) -> None:
+        self.session = session
+        self.runs = Runs(session)
+        self.jobs = Jobs(session)
+        self.heartbeats = Heartbeats(session)
+        self.marks = Marks(session)
+        self.rejects = Rejects(session)
+
+
+class Ledger:
+    def __init__(self, engine: Engine, schema: str | None) -> None:
+        self.engine = engine
+        self.connection = engine.connection
+        self._wanted_schema = schema
+        self._schema: str | None = None
+
+    def version(self) -> int:
+        with self.engine.transaction(Access.READ) as session:
+            return self._version(session)
+
+    def _version(self, session: Session) -> int:
+        self._schema = session.resolve(TableName(self._wanted_schema, "tablesync_version")).schema
+        version = migrations.stored_version(session, self._schema)
+        if version > migrations.VERSION:
+            raise SyncError(
+                f"{self.connection}: the ledger has format {version}, and this tablesync knows formats up to "
+                f"{migrations.VERSION}. Upgrade tablesync."
+            )
+        return version
+
+    def migrate(self) -> int:
+        """Brings the ledger up to date, and gives the version it had."""
+        version = self.version()
+        if version < migrations.VERSION:
+            with self.engine.transaction(Access.PUBLISH) as session:
+                session.lock_for_migration()
+                version = self._version(session)
+                migrations.upgrade(session, self._schema, version)
+        return version
+
+    def migration_sql(self, start: int) -> str:
+        return migrations.upgrade_sql(self.engine.ddl_dialect(), self._schema or self._wanted_schema, start)
+
+    def exists(self) -> bool:
+        """For those who only look: an absent ledger is not created, but an old one is migrated so it can be read."""
+        version = self.version()
+        if 0 < version < migrations.VERSION:
+            self.migrate()
+        return version > 0
+
+    @contextmanager
+    def transaction(self, access: Access = Access.WRITE, tag: str = "") -> Iterator[Books]:
+        with self.engine.transaction(access, tag) as session:
+            if self._schema is None and self.engine.has_schemas:
+                self._version(session)
+            session.sql.execution_options(schema_translate_map={None: self._schema})
+            yield Books(session)
+
+    @contextmanager
+    def reading(self) -> Iterator[Books]:
+        with self.transaction(Access.READ) as books:
+            yield books
+
+
+def ledger_for(config: Config, connection: str) -> Ledger:
+    engine, settings = engine_for(config, connection), config.connection(connection)
+    if (settings.ledger_schema or settings.staging_schema) and not engine.has_schemas:
+        raise ConfigError(f"connections.{connection}: {engine.name} has no schemas for ledgerSchema or stagingSchema.")
+    return _ledger(engine, settings.ledger_schema)
+
+
+@cache
+def _ledger(engine: Engine, schema: str | None) -> Ledger:
+    return Ledger(engine, schema)

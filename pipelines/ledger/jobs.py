@@ -1,0 +1,85 @@
+"""The parts of a run that a worker takes one at a time: its plan, each chunk, its publish and its last scripts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from pipelines.ledger.book import Book
+from pipelines.ledger.tables import jobs
+
+# Chunks are numbered from 1.
+PLAN, PUBLISH, FINISH = 0, -1, -2
+
+
+def job_name(number: int) -> str:
+    return {PLAN: "the plan", PUBLISH: "the publish", FINISH: "the last scripts"}.get(number, f"chunk {number}")
+
+
+class JobStatus(StrEnum):
+    PENDING = "pending"
+    # Its message is on its way to a worker, as far as the ledger knows.
+    SENT = "sent"
+    RUNNING = "running"
+    DONE = "done"
+    STOPPED = "stopped"
+
+
+@dataclass(frozen=True)
+class Job:
+    run_id: str
+    number: int
+    status: str = JobStatus.PENDING
+    key_range: dict[str, Any] | None = None
+    attempt: int = 0
+    failures: int = 0
+    due_at: datetime | None = None
+    sent_at: datetime | None = None
+    started_at: datetime | None = None
+    ended_at: datetime | None = None
+    worker: str | None = None
+    rows_read: int = 0
+    rows_staged: int = 0
+    rows_rejected: int = 0
+    error: str | None = None
+
+
+class Jobs(Book):
+    def _where(self, run_id: str, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Job]:
+        query = sa.select(jobs).where(jobs.c.run_id == run_id, *conditions).order_by(jobs.c.number).limit(limit)
+        return [Job(**row) for row in self._sql.execute(query).mappings()]
+
+    def add(self, new: Sequence[Job]) -> None:
+        self._sql.execute(sa.insert(jobs), [vars(job) for job in new])
+
+    def get(self, run_id: str, number: int) -> Job:
+        return self._where(run_id, jobs.c.number == number)[0]
+
+    def chunks(self, run_id: str) -> list[Job]:
+        return self._where(run_id, jobs.c.number > PLAN)
+
+    def under_way(self, run_id: str) -> list[Job]:
+        return self._where(run_id, jobs.c.status.in_([JobStatus.SENT, JobStatus.RUNNING]))
+
+    def due(self, run_id: str, now: datetime, limit: int) -> list[Job]:
+        is_due = sa.or_(jobs.c.due_at.is_(None), jobs.c.due_at <= now)
+        return self._where(run_id, jobs.c.status == JobStatus.PENDING, is_due, limit=limit)
+
+    def postponed(self, run_id: str) -> Job | None:
+        return next(
+            iter(self._where(run_id, jobs.c.status == JobStatus.PENDING, jobs.c.due_at.is_not(None), limit=1)), None
+        )
+
+    def update(self, job: Job, **values: Any) -> Job | None:
+        """Changes the job only if its status and attempt are still those that the caller saw. This is the fence."""
+        unchanged = (jobs.c.status == job.status, jobs.c.attempt == job.attempt)
+        change = sa.update(jobs).where(jobs.c.run_id == job.run_id, jobs.c.number == job.number, *unchanged)
+        row = self._sql.execute(change.values(values).returning(jobs)).mappings().first()
+        return None if row is None else Job(**row)
+
+    def stop_unfinished(self, run_id: str) -> None:
+        unfinished = sa.update(jobs).where(jobs.c.run_id == run_id, jobs.c.status != JobStatus.DONE)
+        self._sql.execute(unfinished.values(status=JobStatus.STOPPED))

@@ -1,0 +1,99 @@
+"""Rows that did not fit. They open when their run publishes, and are removed once a later load covers them."""
+
+import hashlib
+import uuid
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from pipelines import codec
+from pipelines.ledger.book import Book
+from pipelines.ledger.tables import rejects
+
+_IDS_PER_STATEMENT = 500
+
+
+@dataclass(frozen=True)
+class BadRow:
+    column: str | None
+    reason: str
+    # The match columns as the destination is sent them, if they could be worked out.
+    key: dict[str, Any] | None
+    # The row as the source gave it, as an Arrow IPC stream.
+    source_row: bytes
+    digest: str
+
+    @classmethod
+    def of(cls, row: pa.RecordBatch, column: str | None, reason: str, key: dict[str, Any] | None) -> "BadRow":
+        stream = pa.BufferOutputStream()
+        with pa.ipc.new_stream(stream, row.schema) as writer:
+            # A slice would bring the buffers of its whole batch.
+            writer.write_batch(row.take([0]))
+        digest = hashlib.sha256(codec.dumps(row.to_pydict()).encode()).hexdigest()
+        return cls(column, reason, key, stream.getvalue().to_pybytes(), digest)
+
+
+@dataclass(frozen=True)
+class Reject:
+    id: str
+    run_id: str
+    rejected_at: datetime
+    column_name: str | None
+    reason: str
+    row_key: dict[str, Any] | None
+    digest: str
+
+
+class Rejects(Book):
+    def _where(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[Reject]:
+        fields = [rejects.c[name] for name in Reject.__dataclass_fields__]
+        query = sa.select(*fields).where(*conditions).order_by(rejects.c.rejected_at.desc(), rejects.c.id).limit(limit)
+        return [Reject(**row) for row in self._sql.execute(query).mappings()]
+
+    def add(self, pipeline: str, run_id: str, rows: Sequence[BadRow]) -> None:
+        if not rows:
+            return
+        common = {"pipeline": pipeline, "run_id": run_id, "is_open": False, "rejected_at": self._session.now()}
+        self._sql.execute(
+            sa.insert(rejects).values(common),
+            [
+                {
+                    "id": uuid.uuid4().hex,
+                    "column_name": row.column,
+                    "reason": row.reason,
+                    "row_key": row.key,
+                    "source_row": row.source_row,
+                    "digest": row.digest,
+                }
+                for row in rows
+            ],
+        )
+
+    def of_run(self, run_id: str) -> list[Reject]:
+        return self._where(rejects.c.run_id == run_id)
+
+    def open(self, pipeline: str, limit: int | None = None) -> list[Reject]:
+        return self._where(rejects.c.pipeline == pipeline, rejects.c.is_open, limit=limit)
+
+    def count_open(self, pipeline: str) -> int:
+        counting = sa.select(sa.func.count()).where(rejects.c.pipeline == pipeline, rejects.c.is_open)
+        return self._sql.execute(counting).scalar_one()
+
+    def rows(self, ids: Sequence[str]) -> list[pa.RecordBatch]:
+        stored = self._sql.execute(sa.select(rejects.c.source_row).where(rejects.c.id.in_(ids))).scalars()
+        return [pa.ipc.open_stream(data).read_next_batch() for data in stored]
+
+    def hand_over(self, old_run_id: str, new_run_id: str) -> None:
+        self._sql.execute(sa.update(rejects).where(rejects.c.run_id == old_run_id).values(run_id=new_run_id))
+
+    def publish(self, run_id: str, covered: Sequence[str]) -> None:
+        for start in range(0, len(covered), _IDS_PER_STATEMENT):
+            self._sql.execute(sa.delete(rejects).where(rejects.c.id.in_(covered[start : start + _IDS_PER_STATEMENT])))
+        self._sql.execute(sa.update(rejects).where(rejects.c.run_id == run_id).values(is_open=True))
+
+    def discard_unpublished(self, run_id: str) -> None:
+        self._sql.execute(sa.delete(rejects).where(rejects.c.run_id == run_id, sa.not_(rejects.c.is_open)))
