@@ -1,0 +1,33 @@
+"""Leaves one staged row per key. It runs in the database, which knows which keys its collations take as equal."""
+
+from collections.abc import Sequence
+
+from pipelines import names
+from pipelines.destinations.fit import Fit
+from pipelines.destinations.keys import describe_key
+from pipelines.engines.base import Session, qualify, quote, quote_all
+from pipelines.engines.catalog import TableName
+from pipelines.errors import SyncError
+
+
+def remove_duplicates(session: Session, staging: TableName, fit: Fit, key: Sequence[str]) -> int:
+    table, keys = qualify(staging), quote_all(key)
+    if session.first(f"SELECT 1 FROM {table} GROUP BY {keys} HAVING COUNT(*) > 1") is None:
+        return 0
+    types = {column.name: column.type for column in fit.columns}
+    newest = ", ".join(f"{session.sort_key(quote(name), types[name])} DESC NULLS LAST" for name in fit.newest_by)
+    window = f"(PARTITION BY {keys}{f' ORDER BY {newest}' if newest else ''})"
+    images = ", ".join(f"{session.exact(quote(name))} AS tablesync_{at}" for at, name in enumerate(fit.names))
+    ranked = f"SELECT *, RANK() OVER {window} AS tablesync_rank FROM {table}"
+    winners = f"SELECT DISTINCT {keys}, {images} FROM ({ranked}) ranked WHERE tablesync_rank = 1"
+    if tied := session.first(f"SELECT {keys} FROM ({winners}) winners GROUP BY {keys} HAVING COUNT(*) > 1"):
+        advice = (
+            f"They tie in newestBy ({names.listing(fit.newest_by)}). Add a column to it that tells them apart."
+            if newest
+            else "Set newestBy to say which one wins, or add columns to matchColumns."
+        )
+        raise SyncError(f"Differing rows have the key {describe_key(dict(zip(key, tied, strict=True)))}. {advice}")
+    numbered = f"SELECT {session.row_id} AS row_id, ROW_NUMBER() OVER {window} AS place FROM {table}"
+    return session.execute(
+        f"DELETE FROM {table} WHERE {session.row_id} IN (SELECT row_id FROM ({numbered}) n WHERE place > 1)"
+    )

@@ -1,0 +1,91 @@
+"""Joins on a key whose NULLs match each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines.engines.base import Session, qualify, quote
+from pipelines.engines.catalog import Table, TableColumn, TableName
+from pipelines.errors import RefusedDataError
+from pipelines.values.misfits import show
+from pipelines.values.types import Column, ColumnType, Kind
+
+LABEL = "tablesync_label"
+
+
+def describe_key(key: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={show(value)}" for name, value in key.items())
+
+
+@dataclass(frozen=True)
+class NullPattern:
+    """The keys that are NULL in just these columns.
+
+    A null-safe comparison cannot be hashed or use an index on every engine. Plain equality can, so each pattern that
+    occurs, and nearly always there is one, gets a join of its own.
+    """
+
+    present: tuple[str, ...]
+    absent: tuple[str, ...]
+
+    def selects(self, alias: str) -> str:
+        present = [f"{alias}.{quote(name)} IS NOT NULL" for name in self.present]
+        return " AND ".join(present + [f"{alias}.{quote(name)} IS NULL" for name in self.absent])
+
+    def joins(self, left: str, right: str) -> str:
+        equal = [f"{left}.{quote(name)} = {right}.{quote(name)}" for name in self.present]
+        return " AND ".join(equal + [f"{side}.{quote(name)} IS NULL" for name in self.absent for side in (left, right)])
+
+
+class KeySet:
+    """The keys in a table of ours."""
+
+    def __init__(self, session: Session, table: TableName, columns: Sequence[TableColumn]) -> None:
+        self.table, self.columns = table, columns
+        self.key = tuple(column.name for column in columns)
+        session.prepare_for_joins(table, self.key)
+        self.patterns = [NullPattern(self.key, ())]
+        if any(column.nullable for column in columns):
+            flags = ", ".join(f"CASE WHEN {quote(name)} IS NULL THEN 1 ELSE 0 END" for name in self.key)
+            self.patterns = list(map(self._pattern, session.rows(f"SELECT DISTINCT {flags} FROM {qualify(table)}")))
+
+    def _pattern(self, flags: Sequence[int]) -> NullPattern:
+        absent = tuple(name for name, is_null in zip(self.key, flags, strict=True) if is_null)
+        return NullPattern(tuple(name for name in self.key if name not in absent), absent)
+
+    def lacks(self, alias: str) -> str:
+        """A condition: the key of the row with this alias is not in the set."""
+        misses = [
+            f"NOT EXISTS (SELECT 1 FROM {qualify(self.table)} AS known WHERE {pattern.joins(alias, 'known')})"
+            for pattern in self.patterns
+        ]
+        return " AND ".join(misses) or "1 = 1"
+
+
+def stage_keys(session: Session, name: TableName, like: KeySet, keys: Mapping[str, Mapping[str, Any]]) -> KeySet:
+    """Puts labelled keys into a new table, where they compare as the destination compares them."""
+    columns = [replace(column, nullable=True) for column in like.columns]
+    label = TableColumn(LABEL, session.declare(Column(LABEL, ColumnType(Kind.TEXT))))
+    session.create_table(Table(name, (*columns, label)))
+    rows = [[*(key[name] for name in like.key), text] for text, key in keys.items() if set(key) == set(like.key)]
+    for _, alike in groupby(sorted(rows, key=_classes), key=_classes):
+        arrays = [pa.array(values) for values in zip(*alike, strict=True)]
+        _write_possible(session, name, [*columns, label], pa.record_batch(arrays, [*like.key, LABEL]))
+    return KeySet(session, name, columns)
+
+
+def _classes(row: list[Any]) -> list[str]:
+    return [type(value).__name__ for value in row]
+
+
+def _write_possible(session: Session, table: TableName, columns: Sequence[Column], batch: pa.RecordBatch) -> None:
+    """A key that the columns cannot hold is no row's key."""
+    try:
+        session.write(table, columns, batch)
+    except RefusedDataError:
+        half = len(batch) // 2
+        for part in (batch[:half], batch[half:]) if half else ():
+            _write_possible(session, table, columns, part)

@@ -1,0 +1,75 @@
+"""The rows that a refresh removes, and the guards that may refuse it."""
+
+from collections.abc import Sequence
+
+from pipelines.config.models import ModeConfig
+from pipelines.destinations.keys import KeySet, describe_key
+from pipelines.engines.base import Session, Statement, qualify, quote, quote_all
+from pipelines.engines.catalog import Reference, Table
+from pipelines.errors import SyncError
+from pipelines.names import counted
+
+
+def apply_guards(table: Table, mode: ModeConfig, before: int, staged: int, kept: int) -> None:
+    if before and not staged and not mode.allow_empty:
+        raise SyncError(
+            f"There are no rows to load, and they would replace {counted(before, 'row')} of {table.name}. "
+            "Set allowEmpty if that is right."
+        )
+    lost = before - staged - kept
+    if before and mode.max_shrink is not None and lost / before > mode.max_shrink:
+        raise SyncError(
+            f"The refresh would lose {lost:,} of {counted(before, 'row')} ({lost / before:.1%}) of {table.name}, "
+            f"and maxShrink is {mode.max_shrink:g}. Check the source, or raise maxShrink."
+        )
+
+
+class Purge:
+    """`scope` is a condition on the alias `target`."""
+
+    def __init__(self, session: Session, table: Table, scope: Statement | None) -> None:
+        self._session, self._table = session, table
+        self._scope = f"({scope.text})" if scope else "1 = 1"
+        self._arguments = scope.arguments if scope else {}
+        self._target = f"{qualify(table.name)} AS target"
+
+    def count(self) -> int:
+        return self._session.count(f"{self._target} WHERE {self._scope}", self._arguments)
+
+    def delete_all_but(self, spared: Sequence[KeySet]) -> int:
+        doomed = " AND ".join([self._scope, *(keys.lacks("target") for keys in spared)])
+        for reference in self._table.references:
+            self._refuse_orphans(reference, doomed)
+        return self._session.execute(f"DELETE FROM {self._target} WHERE {doomed}", self._arguments)
+
+    def _refuse_orphans(self, reference: Reference, doomed: str) -> None:
+        """Checked here, because ON DELETE CASCADE or SET NULL would let the database change the children."""
+        children = qualify(reference.child)
+        if reference.child == self._table.name:
+            children = f"(SELECT * FROM {self._target} WHERE CASE WHEN {doomed} THEN 1 ELSE 0 END = 0)"
+        pairs = zip(reference.parent_columns, reference.child_columns, strict=True)
+        belongs = " AND ".join(f"target.{quote(parent)} = child.{quote(child)}" for parent, child in pairs)
+        parent = self._session.first(
+            f"SELECT {quote_all(reference.parent_columns, 'target')} FROM {self._target} "
+            f"WHERE {doomed} AND EXISTS (SELECT 1 FROM {children} AS child WHERE {belongs})",
+            self._arguments,
+        )
+        if parent is not None:
+            key = describe_key(dict(zip(reference.parent_columns, parent, strict=True)))
+            raise SyncError(
+                f"The row {key} has left the source, but rows of {reference.child} still refer to it. "
+                "Remove those first, for example by refreshing that table."
+            )
+
+    def refuse_survivors(self, staged: KeySet) -> None:
+        """After a partial purge, a staged key that the table still has would be there twice."""
+        for pattern in staged.patterns:
+            survivor = self._session.first(
+                f"SELECT {quote_all(staged.key, 'source')} FROM {qualify(staged.table)} AS source "
+                f"JOIN {self._target} ON {pattern.joins('target', 'source')}"
+            )
+            if survivor is not None:
+                raise SyncError(
+                    f"The key {describe_key(dict(zip(staged.key, survivor, strict=True)))} is in the result, but its "
+                    'row in the table is outside purgeWhere. Widen purgeWhere, or use the type "bulkMerge".'
+                )

@@ -1,0 +1,107 @@
+"""The Python interface: build a pipeline from the config and execute it in this process."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from datetime import date
+from pathlib import Path
+from typing import Any, Self
+
+from pipelines.config.config import Config
+from pipelines.config.loading import load_config
+from pipelines.config.parameters import parse_moment
+from pipelines.config.schedule import SyncMode, parse_mode
+from pipelines.errors import SyncError
+from pipelines.ledger.runs import Run, Status
+from pipelines.runs.local import LocalRunner
+from pipelines.runs.opening import open_run, order_for
+from pipelines.runs.reports import unrecorded_run
+from pipelines.runs.request import Order, Request
+
+
+@dataclass(frozen=True)
+class StepResult:
+    name: str
+    rows: int
+    # Seconds, summed over the chunks.
+    elapsed: float
+
+
+@dataclass(frozen=True)
+class PipelineResult:
+    run_id: str
+    status: str
+    error_message: str | None
+    chunks: int
+    rows_read: int
+    rows_inserted: int
+    rows_updated: int
+    rows_deleted: int
+    rows_rejected: int
+    steps: tuple[StepResult, ...]
+
+    @property
+    def success(self) -> bool:
+        return self.status == Status.SUCCEEDED
+
+    @classmethod
+    def of(cls, run: Run) -> Self:
+        counts = (run.chunks, run.rows_read, run.rows_inserted, run.rows_updated, run.rows_deleted, run.rows_rejected)
+        return cls(run.id, str(run.status), run.error, *counts, tuple(StepResult(*step) for step in run.steps or ()))
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    _config: Config
+    _order: Order
+
+    def execute(self) -> PipelineResult:
+        """Runs to the end, in threads. A run that fails or is skipped is reported in the result, not raised."""
+        try:
+            opened = open_run(self._config, self._order, local=True)
+            [run] = LocalRunner(self._config, [opened], processes=False).run()
+        except SyncError as error:
+            run = unrecorded_run(self._order.request, Status.FAILED, str(error))
+        return PipelineResult.of(run)
+
+
+class PipelineBuilder:
+    def __init__(self, config: Config, table: str) -> None:
+        self._config, self._request = config, Request(config.table(table))
+
+    def _with(self, **changes: Any) -> Self:
+        self._request = replace(self._request, **changes)
+        return self
+
+    def with_mode(self, mode: SyncMode | str) -> Self:
+        return self._with(mode=parse_mode(mode))
+
+    def with_minimum_date(self, moment: date | str | None) -> Self:
+        """Overrides the start of the window. A zoneless value is in the source's time zone."""
+        return self._with(min_date=None if moment is None else parse_moment(moment, "The minimum date"))
+
+    def with_maximum_date(self, moment: date | str | None) -> Self:
+        return self._with(max_date=None if moment is None else parse_moment(moment, "The maximum date"))
+
+    def with_parameters(self, values: Mapping[str, Any]) -> Self:
+        return self._with(params={**self._request.params, **values})
+
+    def with_force(self, force: bool = True) -> Self:
+        """Allows a purge that dates have narrowed."""
+        return self._with(force=force)
+
+    def build(self) -> Pipeline:
+        """Opens no connection. Raises UsageError for a request that cannot work."""
+        return Pipeline(self._config, order_for(self._config, self._request))
+
+
+class PipelineFactory:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+
+    @classmethod
+    def from_file(cls, path: str | Path | None = None) -> Self:
+        """Raises ConfigError with every problem in the file."""
+        return cls(load_config(path))
+
+    def for_table(self, table: str) -> PipelineBuilder:
+        return PipelineBuilder(self._config, table)

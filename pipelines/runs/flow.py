@@ -1,0 +1,99 @@
+"""Takes source batches through the transformers into a staging table, and sets aside the rows that do not fit."""
+
+import time
+from functools import partial
+
+import pyarrow as pa
+
+from pipelines.destinations.keys import describe_key
+from pipelines.destinations.staging import key_of, shape_for_staging
+from pipelines.engines.base import Engine, Session
+from pipelines.engines.catalog import TableName
+from pipelines.errors import RefusedDataError, SyncError
+from pipelines.ledger.rejects import BadRow
+from pipelines.runs.attempt import Attempt
+from pipelines.runs.plan import Plan
+from pipelines.transformers import Chain
+from pipelines.values.rows import Problem, Rows
+
+_TYPES = "convert"
+
+
+def too_many_rejected(row: BadRow, limit: int) -> SyncError:
+    key = f" Key: {describe_key(row.key)}." if row.key else ""
+    advice = f"That is more than maxRejected ({limit:,})" if limit else "set maxRejected to keep such rows aside"
+    return SyncError(f"{row.reason}.{key} {advice if limit else f'Mend the value or the column, or {advice}'}.")
+
+
+class Flow:
+    def __init__(
+        self, attempt: Attempt, plan: Plan, source: Engine, session: Session, table: TableName, limit: int
+    ) -> None:
+        self._attempt, self._fit, self._source = attempt, plan.fit, source
+        self._session, self._table, self._limit = session, table, limit
+        self._chain = Chain(attempt.order.pipeline.transformers, plan.source_columns, attempt.config.folder)
+        origins = {column.name: column.origin for column in self._chain.output}
+        if missing := [placement.source for placement in plan.fit.placements if placement.source not in origins]:
+            raise SyncError(f'The transformers no longer give column "{missing[0]}". Sync again.')
+        # A column that is dropped, or goes in as it came, is never parsed and so can hold anything.
+        needed = self._chain.reads | {origins[placed.source] for placed in plan.fit.placements if not placed.verbatim}
+        self._decoded = [column for column in plan.source_columns if column.name in needed]
+        self.rows_staged = 0
+        self.rejected: list[BadRow] = []
+
+    def add(self, batch: pa.RecordBatch, *, counting: bool = True) -> None:
+        rows = self._transformed(batch, counting)
+        if len(batch) > 1 and rows.problems and not rows.aligned:
+            self._add_halves(batch)
+            return
+        if rows.problems and not rows.aligned:
+            self._reject(batch, rows, *next(iter(rows.problems.items())))
+            return
+        try:
+            self._write(rows)
+        except RefusedDataError as error:
+            if len(batch) > 1:
+                self._add_halves(batch)
+                return
+            place = f"{self._attempt.ledger.connection}.{self._fit.table}"
+            subject = f'column "{error.column}"' if error.column else "the row"
+            rows.blanked[error.column or ""].add(0)
+            rows.problems = {0: Problem(error.column, f"{place} refused {subject}: {error}")}
+        for row, problem in sorted(rows.problems.items()):
+            self._reject(batch[row : row + 1], rows, row, problem)
+
+    def _add_halves(self, batch: pa.RecordBatch) -> None:
+        """Finds the source rows at fault where a step cannot name them."""
+        self._attempt.check()
+        half = len(batch) // 2
+        self.add(batch[:half], counting=False)
+        self.add(batch[half:], counting=False)
+
+    def _transformed(self, batch: pa.RecordBatch, counting: bool) -> Rows:
+        rows, started = Rows.of(batch), time.perf_counter()
+        for column in self._decoded:
+            decoding = partial(self._source.decode, column_type=column.type)
+            rows.columns[column.name] = rows.converted(column.name, decoding, f" ({column.type})")
+        decoding_seconds = time.perf_counter() - started
+        for index, transformer in enumerate(self._chain.transformers):
+            started = time.perf_counter()
+            transformer.apply(rows)
+            self._attempt.count_step(f"transformers.{index} ({transformer.name})", len(rows) * counting, started)
+        started = time.perf_counter()
+        shape_for_staging(rows, self._fit, self._attempt.ledger.engine)
+        self._attempt.count_step(_TYPES, len(rows) * counting, started - decoding_seconds)
+        return rows
+
+    def _write(self, rows: Rows) -> None:
+        started, good = time.perf_counter(), rows.batch()
+        if rows.problems:
+            good = good.filter(pa.array([row not in rows.problems for row in range(len(good))]))
+        if len(good):
+            self._session.write(self._table, self._fit.columns, good)
+        self.rows_staged += len(good)
+        self._attempt.count_step("stage", len(good), started)
+
+    def _reject(self, source_row: pa.RecordBatch, rows: Rows, row: int, problem: Problem) -> None:
+        self.rejected.append(BadRow.of(source_row, problem.column, problem.reason, key_of(rows, row, self._fit)))
+        if len(self.rejected) > self._limit:
+            raise too_many_rejected(self.rejected[-1], self._limit)

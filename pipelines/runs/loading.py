@@ -1,0 +1,66 @@
+"""The chunk job: streams one range of the source into the staging table, and commits it with the chunk's record."""
+
+import time
+from contextlib import closing
+
+from pipelines.engines import engine_for
+from pipelines.engines.base import Access, KeyRange
+from pipelines.ledger import Books
+from pipelines.ledger.jobs import PUBLISH, Job
+from pipelines.ledger.runs import Stage
+from pipelines.runs.attempt import Attempt
+from pipelines.runs.flow import Flow, too_many_rejected
+from pipelines.runs.plan import Plan, query_source
+from pipelines.sources.base import Source
+from pipelines.sources.rejected import RejectedSource
+
+
+def load_chunk(attempt: Attempt) -> None:
+    plan, staging = Plan.of(attempt.run), attempt.run.staging
+    assert staging is not None
+    # A replay cannot reject more rows than it reads, and those were set aside already.
+    limit = len(plan.replayed) or attempt.order.pipeline.max_rejected
+    with closing(_source(attempt, plan)) as source, attempt.transaction(Access.LOAD) as books:
+        attempt.interrupt = source.interrupt
+        flow = Flow(attempt, plan, source.engine, books.session, books.session.begin_load(staging), limit)
+        _stream(attempt, plan, source, flow)
+        attempt.interrupt = lambda: None
+        source.close()
+        started = time.perf_counter()
+        books.session.end_load(staging)
+        attempt.count_step("stage", 0, started)
+        _record(attempt, books, flow, limit)
+
+
+def _source(attempt: Attempt, plan: Plan) -> Source:
+    if not plan.replayed:
+        return query_source(attempt.config, attempt.order, plan.scope)
+    engine = engine_for(attempt.config, attempt.order.pipeline.source.connection)
+    return RejectedSource(attempt.run.pipeline, engine, attempt.ledger, plan.source_columns, plan.replayed)
+
+
+def _stream(attempt: Attempt, plan: Plan, source: Source, flow: Flow) -> None:
+    key_range = KeyRange(**attempt.job.key_range) if attempt.job.key_range else None
+    started = time.perf_counter()
+    with closing(source.batches(plan.source_columns, key_range, attempt.order.pipeline.batch_rows)) as batches:
+        for batch in batches:
+            attempt.count_step(source.name, len(batch), started)
+            attempt.check()
+            flow.add(batch)
+            attempt.rows_read += len(batch)
+            started = time.perf_counter()
+    attempt.count_step(source.name, 0, started)
+
+
+def _record(attempt: Attempt, books: Books, flow: Flow, limit: int) -> None:
+    books.rejects.add(attempt.run.pipeline, attempt.run.id, flow.rejected)
+    counts = {"rows_read": attempt.rows_read, "rows_staged": flow.rows_staged, "rows_rejected": len(flow.rejected)}
+    run = attempt.finish(books, **counts)
+    totals = {name: getattr(run, name) + count for name, count in counts.items()}
+    if totals["rows_rejected"] > limit:
+        raise too_many_rejected(flow.rejected[limit - run.rows_rejected], limit)
+    # The run's row is locked, so exactly one chunk sees that it is the last.
+    last = run.chunks_done + 1 == run.chunks
+    books.runs.update(run.id, chunks_done=run.chunks_done + 1, stage=Stage.PUBLISHING if last else run.stage, **totals)
+    if last:
+        books.jobs.add([Job(run.id, PUBLISH)])

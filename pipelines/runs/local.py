@@ -1,0 +1,155 @@
+"""Runs tickets on this machine, in place of a broker, its workers and their sweeper."""
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+import time
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+    wait,
+)
+
+from pipelines.config.config import Config
+from pipelines.errors import TransientError
+from pipelines.ledger import Ledger, ledger_for
+from pipelines.ledger.jobs import PLAN
+from pipelines.ledger.runs import Run, Stage, Status
+from pipelines.runs.ending import clear_away, stop_run
+from pipelines.runs.performing import Outcome, perform
+from pipelines.runs.recovery import keep, recover, sweep_interval
+from pipelines.runs.starting import advance
+from pipelines.runs.tickets import Ticket, connections_of
+
+_TICK_SECONDS = 0.2
+
+log = logging.getLogger(__name__)
+
+
+def _follow_parent() -> None:
+    """A chunk process leaves Ctrl-C to its parent, and does not outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    def watch() -> None:
+        if parent := multiprocessing.parent_process():
+            parent.join()
+            os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
+class LocalRunner:
+    """With `processes`, chunks get a process each. Everything else mostly waits for a database, and gets a thread."""
+
+    def __init__(self, config: Config, runs: Sequence[Run], *, concurrency: int | None = None, processes: bool) -> None:
+        self._config, self._processes = config, processes
+        self._concurrency = concurrency or max(os.cpu_count() or 1, 2)
+        self._runs = {run.id: run for run in runs}
+        self._queue: deque[Ticket] = deque()
+        self._busy: dict[Future[Outcome], Ticket] = {}
+        self._threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="tablesync")
+        self._chunk_pool: Executor | None = None
+
+    def run(self, on_tick: Callable[[], None] = lambda: None) -> list[Run]:
+        try:
+            self._drive(on_tick)
+        except KeyboardInterrupt:
+            for run in self._running():
+                stop_run(self._config, self._ledger(run), run.id, Status.CANCELLED, "Stopped by Ctrl-C.")
+            raise
+        finally:
+            for pool in filter(None, [self._chunk_pool, self._threads]):
+                pool.shutdown(cancel_futures=True)
+        for ledger in set(map(self._ledger, self._runs.values())):
+            clear_away(self._config, ledger)
+        return list(self._runs.values())
+
+    def _drive(self, on_tick: Callable[[], None]) -> None:
+        settings = self._config.settings
+        swept, reached = 0.0, time.monotonic()
+        while self._running():
+            try:
+                if time.monotonic() - swept >= sweep_interval(self._config):
+                    swept = time.monotonic()
+                    self._sweep()
+                    reached = time.monotonic()
+                self._submit()
+                self._collect()
+                on_tick()
+            except TransientError as error:
+                if time.monotonic() - reached > max(2 * settings.lease_seconds, 2**settings.max_attempts / 2):
+                    raise
+                log.warning("%s Trying again.", error)
+
+    def _running(self) -> list[Run]:
+        return [run for run in self._runs.values() if run.is_running]
+
+    def _ledger(self, run: Run) -> Ledger:
+        return ledger_for(self._config, connections_of(run)[1])
+
+    def _note(self, run: Run) -> None:
+        # Outcomes can arrive out of order, but an ended run stays ended.
+        if self._runs[run.id].is_running:
+            self._runs[run.id] = run
+
+    def _sweep(self) -> None:
+        for run in self._running():
+            keep(self._config, self._ledger(run), [run])
+            recovery = recover(self._config, self._ledger(run), run)
+            self._note(recovery.run)
+            known = {*self._queue, *self._busy.values()}
+            self._queue += recovery.due + [ticket for ticket in recovery.overdue if ticket not in known]
+
+    def _submit(self) -> None:
+        for ticket in list(self._queue):
+            if len(self._busy) >= self._concurrency:
+                return
+            in_use = Counter(name for busy in self._busy.values() for name in busy.connections)
+            if all(in_use[name] < self._config.connection(name).max_concurrency for name in ticket.connections):
+                self._queue.remove(ticket)
+                try:
+                    self._busy[self._pool_for(ticket).submit(perform, self._config, ticket)] = ticket
+                except BrokenExecutor:
+                    self._drop_broken_pool(ticket)
+
+    def _pool_for(self, ticket: Ticket) -> Executor:
+        if not self._processes or ticket.number <= PLAN:
+            return self._threads
+        if self._chunk_pool is None:
+            context = multiprocessing.get_context("spawn")
+            self._chunk_pool = ProcessPoolExecutor(self._concurrency, context, _follow_parent)
+        return self._chunk_pool
+
+    def _drop_broken_pool(self, ticket: Ticket) -> None:
+        if self._chunk_pool:
+            self._chunk_pool.shutdown(wait=False)
+        self._chunk_pool = None
+        self._queue.appendleft(ticket)
+
+    def _collect(self) -> None:
+        if not self._busy:
+            time.sleep(_TICK_SECONDS)
+        for future in wait(self._busy, _TICK_SECONDS, FIRST_COMPLETED).done:
+            ticket = self._busy.pop(future)
+            try:
+                outcome = future.result()
+            except BrokenExecutor:
+                log.warning(
+                    "%s: the process of chunk %d died. It is sent again once its lease ends.",
+                    ticket.table,
+                    ticket.number,
+                )
+                continue
+            self._note(outcome.run)
+            self._queue += outcome.tickets
+            for run in self._running() if not outcome.run.is_running else ():
+                if run.stage == Stage.WAITING and run.request["request"]["after"]:
+                    self._queue += advance(self._config, self._ledger(run), run)

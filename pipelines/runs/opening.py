@@ -1,0 +1,139 @@
+"""Puts a requested run into the ledger. From then on it does not depend on any message arriving."""
+
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+
+from pipelines import names
+from pipelines.config import parameters
+from pipelines.config.config import Config
+from pipelines.engines.catalog import TableName
+from pipelines.errors import ConfigError, UsageError
+from pipelines.ledger import Books, Ledger, ledger_for
+from pipelines.ledger.heartbeats import KEEPER
+from pipelines.ledger.jobs import PLAN, Job
+from pipelines.ledger.runs import Run, Status
+from pipelines.runs.ending import end_run, stop_run
+from pipelines.runs.recovery import let_heartbeats_through
+from pipelines.runs.request import Cause, Order, Parent, Request
+from pipelines.runs.starting import held_by
+
+
+def new_run_id() -> str:
+    return str(uuid.uuid4())
+
+
+def ledger_of(config: Config, table: str) -> Ledger:
+    return ledger_for(config, config.pipelines[table].destination_connection)
+
+
+def order_for(config: Config, request: Request) -> Order:
+    """Refuses a request that cannot work, without opening a connection."""
+    order = Order(request, config.pipelines[request.table])
+    given = order.pipeline.source.parameters
+    zone = config.timezone(order.pipeline.source.connection)
+    if request.cause is not Cause.REPLAY:
+        parameters.resolve(given, parameters.Window(None, None), request.params, zone)
+    for flag, moment, source in (("--min-date", request.min_date, "offset"), ("--max-date", request.max_date, "until")):
+        if moment and not any(parameter.source == source for parameter in given.values()):
+            raise UsageError(
+                f'{flag} would change nothing: {request.table} has no parameter with "source": "{source}".'
+            )
+    if request.min_date and request.max_date:
+        start, end = (parameters.in_zone(moment, zone) for moment in (request.min_date, request.max_date))
+        if start > end:
+            raise UsageError("--min-date is after --max-date.")
+    if (request.min_date or request.max_date) and order.mode.pre_purge and not request.force:
+        raise UsageError(
+            f"{request.table}: {request.mode} purges, so with these dates the rows outside them would be lost. "
+            "Pass --force if that is meant, or use a mode that merges."
+        )
+    return order
+
+
+def destination_name(config: Config, books: Books, order: Order) -> TableName:
+    """The table as the catalog has it. Only the catalog can tell that two spellings are one table."""
+    name = books.session.resolve(TableName.parse(order.destination.table))
+    sharing = [
+        other
+        for other, pipeline in config.pipelines.items()
+        if order.replaces_everything
+        and other != order.request.table
+        and pipeline.destination_connection == order.pipeline.destination_connection
+        and name.name.casefold() in pipeline.destination.table.casefold()
+        and books.session.resolve(TableName.parse(pipeline.destination.table)) == name
+    ]
+    if sharing:
+        raise ConfigError(
+            f"pipelines.{order.request.table}.syncModes.{order.request.mode}: needs purgeWhere, "
+            f"because {names.listing(sharing)} fills {name} too."
+        )
+    return name
+
+
+def add_run(config: Config, books: Books, order: Order, destination: TableName, run_id: str, *, local: bool) -> Run:
+    request = order.request
+    run = Run(
+        id=run_id,
+        pipeline=request.table,
+        destination=str(destination),
+        mode=request.mode,
+        cause=request.cause,
+        schedule=request.schedule,
+        started_at=books.session.now(),
+        request=order.stored(),
+        is_local=local,
+    )
+    if not books.runs.add(run):
+        # A second delivery of the message that asked for it.
+        return books.runs.these([run_id])[0]
+    books.jobs.add([Job(run.id, PLAN)])
+    books.heartbeats.start(run.id, KEEPER, 0, config.settings.lease)
+    holder = books.runs.holder(run.destination)
+    # Decided now, so that the answer does not wait for a free worker.
+    if holder and not request.waits and not request.after:
+        return end_run(books, run, Status.SKIPPED, held_by(holder))
+    return run
+
+
+def open_run(config: Config, order: Order, run_id: str | None = None, *, local: bool = False) -> Run:
+    ledger = ledger_of(config, order.request.table)
+    ledger.migrate()
+    if local:
+        _abandon_orphans(config, ledger, order)
+    with ledger.transaction() as books:
+        return add_run(
+            config, books, order, destination_name(config, books, order), run_id or new_run_id(), local=local
+        )
+
+
+def after_parents(config: Config, order: Order, opened: Sequence[Run]) -> Order:
+    ancestors = config.ancestors(order.request.table)
+    after = [
+        Parent(run.pipeline, config.pipelines[run.pipeline].destination_connection, run.id)
+        for run in opened
+        if run.pipeline in ancestors
+    ]
+    return replace(order, request=replace(order.request, after=tuple(after)))
+
+
+def _abandon_orphans(config: Config, ledger: Ledger, order: Order) -> None:
+    """Where no workers run, no sweeper would ever free a table from a process that died."""
+    with ledger.reading() as books:
+        destination = str(destination_name(config, books, order))
+    abandon_silent_runs(config, ledger, destination)
+
+
+def abandon_silent_runs(config: Config, ledger: Ledger, destination: str) -> None:
+    def silent() -> list[Run]:
+        with ledger.reading() as books:
+            holder = books.runs.holder(destination)
+            ours = [run for run in books.runs.running() if run.destination == destination]
+            return [run for run in ours if (run.is_local or run == holder) and books.heartbeats.all_silent(run.id)]
+
+    if silent():
+        let_heartbeats_through(ledger)
+        for run in silent():
+            stop_run(
+                config, ledger, run.id, Status.FAILED, "Its process stopped without a word, and a new run took over."
+            )

@@ -1,0 +1,108 @@
+"""Works out what a run will do. Nothing here writes, so `plan` and `check --connect` show the real thing."""
+
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from typing import Any
+
+from pipelines import names
+from pipelines.config import parameters
+from pipelines.config.config import Config
+from pipelines.config.parameters import Window
+from pipelines.config.schedule import SyncMode
+from pipelines.destinations.fit import Fit, Fitting
+from pipelines.destinations.methods import Method, choose
+from pipelines.destinations.publication import condition
+from pipelines.engines import engine_for
+from pipelines.engines.base import Access, Engine
+from pipelines.engines.catalog import TableName
+from pipelines.ledger import Ledger
+from pipelines.ledger.marks import Standing
+from pipelines.ledger.runs import Run
+from pipelines.runs.request import Order, adapter
+from pipelines.sources.base import Source, Split
+from pipelines.sources.query import QuerySource
+from pipelines.transformers import Chain
+from pipelines.values.types import Column
+
+
+@dataclass(frozen=True)
+class Scope:
+    """Which rows a run asks for. It is fixed once, and a retry keeps it."""
+
+    planned_at: datetime
+    zone: str
+    window: Window
+    values: dict[str, Any]
+    moves_mark: bool
+
+
+@dataclass(frozen=True)
+class Plan:
+    scope: Scope
+    source_columns: tuple[Column, ...]
+    fit: Fit
+    method: Method
+    method_reason: str
+    # The rejected rows that a replay reads.
+    replayed: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, run: Run) -> "Plan":
+        plan: Plan = adapter(cls).validate_python(run.plan)
+        return plan
+
+    def stored(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+def make_scope(config: Config, ledger: Ledger, order: Order) -> Scope:
+    request, source = order.request, order.pipeline.source
+    has_ledger = ledger.exists()
+    with ledger.reading() as books:
+        now = books.session.now()
+        standing = books.marks.get(request.table) if has_ledger else Standing(request.table)
+        mark = standing.on(str(books.session.resolve(TableName.parse(order.destination.table)))).mark
+    zone = config.timezone(source.connection)
+    anchor = min(mark, now) if mark and request.mode is SyncMode.INCREMENTAL else now
+    if request.min_date:
+        start: datetime | None = parameters.in_zone(request.min_date, zone)
+    else:
+        start = None if order.offset is None else parameters.window_start(anchor, order.offset, zone)
+    window = Window(start, request.max_date and parameters.in_zone(request.max_date, zone))
+    # A mass that keeps old rows, and whose window starts after the mark, leaves a gap for the next incremental.
+    leaves_gap = bool(mark and start and start > mark and not order.replaces_everything)
+    values = parameters.resolve(source.parameters, window, request.params, zone)
+    return Scope(now, zone, window, values, moves_mark=not request.is_narrowed and not leaves_gap)
+
+
+def query_source(config: Config, order: Order, scope: Scope) -> QuerySource:
+    source = order.pipeline.source
+    engine = engine_for(config, source.connection)
+    return QuerySource(order.request.table, engine, order.query, scope.values, scope.zone, source.command_timeout)
+
+
+def make_plan(
+    config: Config, engine: Engine, order: Order, scope: Scope, source: Source, columns: list[Column]
+) -> tuple[Plan, Chain]:
+    chain = Chain(order.pipeline.transformers, columns, config.folder)
+    with engine.transaction(Access.READ) as session:
+        fitting = Fitting(session, engine, order.destination, chain.output, source.engine.loosely_typed)
+        fit = fitting.fit()
+        table = fitting.table or fit.table_to_create()
+        choice = choose(session, table, fit, order.mode, order.destination)
+    for option, text in (("updateWhen", order.mode.update_when), ("purgeWhere", order.mode.purge_where)):
+        if text:
+            condition(text, option, engine.syntax, table, fit)
+    return Plan(scope, tuple(columns), fit, choice.method, "it is new" if fit.creates else choice.reason), chain
+
+
+def make_split(order: Order, source: Source, plan: Plan, chain: Chain) -> Split:
+    origins = {column.name: column.origin for column in chain.output if column.origin}
+    keys = [names.find(name, origins) for name in order.destination.match_columns]
+    column, queried = order.pipeline.chunking.column, [column.name for column in plan.source_columns]
+    if column is not None:
+        renamed = None if names.find(column, queried) else names.find(column, origins)
+        column = (
+            origins[renamed] if renamed else names.require(column, queried, wanted_by="chunking", place="the query")
+        )
+    return source.split(column, [origins[key] for key in keys if key], order.pipeline.chunking.rows)

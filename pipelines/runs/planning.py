@@ -1,0 +1,117 @@
+"""The plan job: fixes the run's plan, and creates its staging table and its chunk jobs."""
+
+import time
+from contextlib import closing
+from dataclasses import asdict, replace
+
+from pipelines.config.parameters import Window
+from pipelines.destinations import staging
+from pipelines.engines import engine_for
+from pipelines.engines.base import Access
+from pipelines.errors import SyncError
+from pipelines.ledger import Books
+from pipelines.ledger.jobs import PUBLISH, Job, JobStatus
+from pipelines.ledger.runs import Run, Stage
+from pipelines.runs.attempt import Attempt
+from pipelines.runs.plan import Plan, Scope, make_plan, make_scope, make_split, query_source
+from pipelines.runs.request import Cause, Order
+from pipelines.runs.scripts import run_outside
+from pipelines.sources.rejected import RejectedSource
+
+_CARRIED_COUNTS = ("chunks_done", "rows_read", "rows_staged", "rows_rejected")
+
+
+def plan_run(attempt: Attempt) -> None:
+    if attempt.order.request.retry_of and _resume(attempt):
+        return
+    if attempt.order.request.cause is Cause.REPLAY:
+        plan, chunks = _plan_replay(attempt), [Job(attempt.run.id, 1)]
+    else:
+        plan, chunks = _plan_afresh(attempt)
+    with attempt.transaction(Access.PUBLISH) as books:
+        _begin_loading(attempt, books, plan, chunks)
+
+
+def _plan_afresh(attempt: Attempt) -> tuple[Plan, list[Job]]:
+    config, order = attempt.config, attempt.order
+    # Before the scripts, which may prepare what the query reads: a change made while they run is the next run's.
+    scope = make_scope(config, attempt.ledger, order)
+    run_outside(attempt, "preScripts", order.pipeline.pre_scripts)
+    started = time.perf_counter()
+    with closing(query_source(config, order, scope)) as source:
+        attempt.interrupt = source.interrupt
+        plan, chain = make_plan(config, attempt.ledger.engine, order, scope, source, source.columns())
+        ranges = make_split(order, source, plan, chain).ranges
+    attempt.count_step("plan", 0, started)
+    return plan, [Job(attempt.run.id, number, key_range=part and asdict(part)) for number, part in enumerate(ranges, 1)]
+
+
+def _plan_replay(attempt: Attempt) -> Plan:
+    """Takes the open rejects that have the columns of the newest one. Any others wait for the next replay."""
+    config, order = attempt.config, attempt.order
+    with attempt.ledger.reading() as books:
+        now, rejects = books.session.now(), books.rejects.open(attempt.run.pipeline)
+        plans = {run.id: Plan.of(run) for run in books.runs.these({reject.run_id for reject in rejects})}
+    if not rejects:
+        raise SyncError("There are no rejected rows to replay.")
+    newest = plans[rejects[0].run_id]
+    shapes = {run_id: [column.name for column in plan.source_columns] for run_id, plan in plans.items()}
+    ids = tuple(reject.id for reject in rejects if shapes[reject.run_id] == shapes[rejects[0].run_id])
+    engine = engine_for(config, order.pipeline.source.connection)
+    source = RejectedSource(attempt.run.pipeline, engine, attempt.ledger, newest.source_columns, ids)
+    scope = Scope(now, newest.scope.zone, Window(None, None), {}, moves_mark=False)
+    return replace(make_plan(config, attempt.ledger.engine, order, scope, source, source.columns())[0], replayed=ids)
+
+
+def _resume(attempt: Attempt) -> bool:
+    """Goes on from a failed run's finished chunks, if their rows are still there and still what the config asks for."""
+    config, order = attempt.config, attempt.order
+    with attempt.ledger.reading() as books:
+        failed = books.runs.get(str(order.request.retry_of))
+    if failed is None or failed.staging is None or _staged_by(Order.of(failed)) != _staged_by(order):
+        return False
+    old = Plan.of(failed)
+    with closing(query_source(config, order, old.scope)) as source:
+        plan, _ = make_plan(config, attempt.ledger.engine, order, old.scope, source, source.columns())
+    if not staging.can_carry_over(old.fit, plan.fit) or failed.rows_rejected > order.pipeline.max_rejected:
+        return False
+    with attempt.transaction(Access.PUBLISH) as books:
+        # Locks the row, so that the sweeper does not drop the staging table under us.
+        gone = books.runs.update(failed.id, id=failed.id).staging is None
+        if gone or books.runs.published_since(failed.destination, old.scope.planned_at):
+            return False
+        chunks = [
+            replace(job, run_id=attempt.run.id)
+            if job.status == JobStatus.DONE
+            else Job(attempt.run.id, job.number, key_range=job.key_range)
+            for job in books.jobs.chunks(failed.id)
+        ]
+        books.rejects.hand_over(failed.id, attempt.run.id)
+        books.runs.update(failed.id, staging_schema=None, staging_table=None)
+        _begin_loading(attempt, books, plan, chunks, failed)
+    return True
+
+
+def _staged_by(order: Order) -> object:
+    source = order.pipeline.source
+    return order.query, source.connection, source.parameters, order.pipeline.transformers
+
+
+def _begin_loading(attempt: Attempt, books: Books, plan: Plan, chunks: list[Job], failed: Run | None = None) -> None:
+    schema = attempt.config.connection(attempt.ledger.connection).staging_schema
+    name = staging.staging_name(books.session, attempt.run.id, plan.fit, schema)
+    staging.create_staging(books.session, name, plan.fit, plan.method)
+    if failed and failed.staging:
+        staging.carry_over(books.session, failed.staging, name, plan.fit)
+    loaded = all(job.status == JobStatus.DONE for job in chunks)
+    books.jobs.add(chunks + [Job(attempt.run.id, PUBLISH)] * loaded)
+    attempt.finish(books)
+    books.runs.update(
+        attempt.run.id,
+        plan=plan.stored(),
+        stage=Stage.PUBLISHING if loaded else Stage.LOADING,
+        staging_schema=name.schema,
+        staging_table=name.name,
+        chunks=len(chunks),
+        **{count: getattr(failed, count) for count in _CARRIED_COUNTS if failed},
+    )

@@ -1,0 +1,112 @@
+"""The publish job: one transaction that changes the table, runs the scripts, moves the mark and records success."""
+
+import time
+from collections.abc import Sequence
+
+from pipelines.config.models import ModeConfig
+from pipelines.config.schedule import SyncMode
+from pipelines.destinations.publication import Counts, Keys, Publication
+from pipelines.engines.base import Access, quote_all
+from pipelines.ledger import Books
+from pipelines.ledger.jobs import FINISH, Job
+from pipelines.ledger.rejects import Reject
+from pipelines.ledger.runs import Stage, Status
+from pipelines.runs.attempt import Attempt
+from pipelines.runs.ending import end_run
+from pipelines.runs.plan import Plan
+from pipelines.runs.scripts import run_inside, run_outside
+
+
+def publish(attempt: Attempt) -> None:
+    run, order, plan = attempt.run, attempt.order, Plan.of(attempt.run)
+    pipeline = order.pipeline
+    assert run.staging is not None
+    with attempt.transaction(Access.PUBLISH) as books:
+        attempt.confirm(books)
+        session, syntax = books.session, attempt.ledger.engine.syntax
+        session.limit_lock_waits(attempt.config.settings.lock_wait_seconds)
+        started = time.perf_counter()
+        publication = Publication(
+            session, syntax, plan.fit, run.staging, _mode(attempt, plan), order.destination, plan.scope.values
+        )
+        rejected = books.rejects.of_run(run.id) if run.rows_rejected else []
+        publication.prepare(run.rows_staged, _keys(rejected))
+        covered = _covered_rejects(attempt, books, plan, publication, rejected)
+        attempt.count_step("check", run.rows_staged, started)
+
+        run_inside(attempt, session, "preScripts", pipeline.pre_scripts)
+        started = time.perf_counter()
+        counts = publication.load(after_scripts=bool(pipeline.pre_scripts))
+        attempt.count_step("publish", counts.inserted + counts.updated, started)
+        if order.mode.re_index:
+            started = time.perf_counter()
+            publication.reindex()
+            attempt.count_step("reIndex", 0, started)
+        run_inside(attempt, session, "postScripts", pipeline.post_scripts)
+
+        books.rejects.publish(run.id, covered)
+        _record(attempt, books, plan, counts)
+
+
+def finish(attempt: Attempt) -> None:
+    """A job of its own, so that a crash after the commit does not lose the scripts that follow it."""
+    run_outside(attempt, "postScripts", attempt.order.pipeline.post_scripts)
+    with attempt.transaction(Access.WRITE) as books:
+        end_run(books, attempt.finish(books), Status.SUCCEEDED)
+
+
+def _mode(attempt: Attempt, plan: Plan) -> ModeConfig:
+    """A replayed row was read long ago, so it must not overwrite a newer version."""
+    mode = attempt.order.mode
+    if not (plan.replayed and plan.fit.newest_by):
+        return mode
+    target, source = (quote_all(plan.fit.newest_by, alias) for alias in ("target", "source"))
+    not_newer = f"CASE WHEN ({target}) > ({source}) THEN 0 ELSE 1 END = 1"
+    own = f" AND ({mode.update_when.rstrip().rstrip(';')}\n)" if mode.update_when else ""
+    return mode.model_copy(update={"update_when": not_newer + own})
+
+
+def _keys(rejects: Sequence[Reject]) -> Keys:
+    return {reject.id: reject.row_key for reject in rejects if reject.row_key}
+
+
+def _covered_rejects(
+    attempt: Attempt, books: Books, plan: Plan, publication: Publication, rejected: Sequence[Reject]
+) -> list[str]:
+    """The open rejects that this run makes obsolete: it loaded their key, or has set the row aside anew."""
+    earlier = books.rejects.open(attempt.run.pipeline)
+    if attempt.order.replaces_everything:
+        return [reject.id for reject in earlier]
+    if plan.replayed:
+        return list(plan.replayed)
+    loaded = publication.staged_among(_keys(earlier))
+    again = {reject.digest for reject in rejected} | {repr(reject.row_key) for reject in rejected if reject.row_key}
+    return [reject.id for reject in earlier if reject.id in loaded or {reject.digest, repr(reject.row_key)} & again]
+
+
+def _record(attempt: Attempt, books: Books, plan: Plan, counts: Counts) -> None:
+    attempt.finish(books)
+    run = books.runs.update(
+        attempt.run.id,
+        stage=Stage.PUBLISHED,
+        published_at=books.session.now(),
+        staging_schema=None,
+        staging_table=None,
+        rows_inserted=counts.inserted,
+        rows_updated=counts.updated,
+        rows_deleted=counts.deleted,
+    )
+    standing = books.marks.lock(run.pipeline).on(run.destination)
+    # What was loaded into a table that has since been dropped no longer counts.
+    mark, mass_at = (None, None) if plan.fit.creates else (standing.mark, standing.mass_at)
+    request, planned_at = attempt.order.request, plan.scope.planned_at
+    books.marks.set(
+        run.pipeline,
+        destination=run.destination,
+        mark=planned_at if plan.scope.moves_mark else mark,
+        mass_at=planned_at if request.mode is SyncMode.MASS and not request.is_narrowed else mass_at,
+    )
+    if any(not script.transaction for script in attempt.order.pipeline.post_scripts):
+        books.jobs.add([Job(run.id, FINISH)])
+    else:
+        end_run(books, run, Status.SUCCEEDED)

@@ -1,0 +1,189 @@
+"""What the ledger says, in the shapes that commands and tasks give out."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+from pipelines.config.config import Config
+from pipelines.errors import SyncError
+from pipelines.ledger import Books, ledger_for
+from pipelines.ledger.jobs import JobStatus
+from pipelines.ledger.marks import Standing
+from pipelines.ledger.rejects import Reject
+from pipelines.ledger.runs import Run, Status
+from pipelines.runs.opening import ledger_of, new_run_id
+from pipelines.runs.request import Request
+from pipelines.runs.scheduling import blackout_until
+from pipelines.values.convert import as_text
+
+
+def iso(moment: datetime | None) -> str | None:
+    return None if moment is None else moment.astimezone(UTC).isoformat(timespec="microseconds")
+
+
+def run_report(run: Run) -> dict[str, Any]:
+    return {
+        "table": run.pipeline,
+        "runId": run.id,
+        "mode": str(run.mode),
+        "status": str(run.status),
+        "startedAt": iso(run.started_at),
+        "endedAt": iso(run.ended_at),
+        "chunks": run.chunks,
+        "rowsRead": run.rows_read,
+        "rowsInserted": run.rows_inserted,
+        "rowsUpdated": run.rows_updated,
+        "rowsDeleted": run.rows_deleted,
+        "rowsRejected": run.rows_rejected,
+        "error": run.error,
+        "stage": str(run.stage),
+        "chunksDone": run.chunks_done,
+        "cause": str(run.cause),
+        "schedule": run.schedule,
+        "steps": [
+            {"name": name, "rows": rows, "seconds": round(seconds, 6)} for name, rows, seconds in run.steps or ()
+        ],
+    }
+
+
+def unrecorded_run(request: Request, status: Status, reason: str) -> Run:
+    """A destination that cannot be reached cannot record that itself."""
+    now, error = datetime.now(UTC), f"{request.table}: {reason}"
+    return Run(new_run_id(), request.table, "", request.mode, request.cause, now, {}, status, ended_at=now, error=error)
+
+
+@dataclass(frozen=True)
+class Progress:
+    run: Run
+    # With the rows of chunks that are still at work.
+    rows_read: int
+    # Whether any worker has taken any of its jobs yet.
+    picked_up: bool
+    # Why a job is being put off, if one is.
+    note: str | None
+    # Nobody has looked after the run for a whole lease.
+    stalled: bool
+
+
+def progress_of(books: Books, run: Run) -> Progress:
+    if not run.is_running:
+        return Progress(run, run.rows_read, picked_up=True, note=None, stalled=False)
+    rows = run.rows_read + sum(heartbeat.rows_read for heartbeat in books.heartbeats.of(run.id))
+    untaken = run.stage == "waiting" and any(job.status == JobStatus.SENT for job in books.jobs.under_way(run.id))
+    postponed = books.jobs.postponed(run.id)
+    note = postponed and (f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end.")
+    return Progress(run, rows, not untaken, note, books.heartbeats.all_silent(run.id))
+
+
+@dataclass(frozen=True)
+class TableStatus:
+    table: str
+    standing: Standing
+    next_due: datetime | None = None
+    last_run: Run | None = None
+    last_success: Run | None = None
+    current: Progress | None = None
+    open_rejects: int = 0
+    # Why the ledger could not be read.
+    error: str | None = None
+
+    @property
+    def state(self) -> str:
+        if self.error:
+            return "unreachable"
+        if self.current:
+            return "stalled" if self.current.stalled else "running"
+        if self.standing.paused:
+            return "paused"
+        return str(self.last_run.status) if self.last_run else "adopted" if self.standing.mark else "never run"
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "table": self.table,
+            "state": self.state,
+            "paused": self.standing.paused,
+            "mark": iso(self.standing.mark),
+            "lastSuccessAt": iso(self.last_success and self.last_success.ended_at),
+            "nextDue": iso(self.next_due),
+            "openRejects": self.open_rejects,
+            "running": self.current and run_report(self.current.run),
+            "lastRun": self.last_run and run_report(self.last_run),
+            "error": self.error or (self.last_run and self.last_run.error),
+        }
+
+
+def _by_destination(config: Config, tables: list[str]) -> dict[str, list[str]]:
+    groups: dict[str, list[str]] = {}
+    for table in tables:
+        groups.setdefault(config.pipelines[table].destination_connection, []).append(table)
+    return groups
+
+
+def statuses(config: Config, tables: list[str]) -> list[TableStatus]:
+    found = []
+    for connection, group in _by_destination(config, tables).items():
+        try:
+            ledger = ledger_for(config, connection)
+            if not ledger.exists():
+                found += [TableStatus(table, Standing(table), _next_due(config, table, {})) for table in group]
+                continue
+            with ledger.reading() as books:
+                found += [_status(config, books, table) for table in group]
+        except SyncError as error:
+            found += [TableStatus(table, Standing(table), error=str(error)) for table in group]
+    return sorted(found, key=lambda status: tables.index(status.table))
+
+
+def _status(config: Config, books: Books, table: str) -> TableStatus:
+    standing, running = books.marks.get(table), books.runs.running(table)
+    return TableStatus(
+        table,
+        standing,
+        None if standing.paused else _next_due(config, table, books.marks.slots(table), standing.mass_at),
+        books.runs.latest(table, Status.SUCCEEDED, Status.FAILED, Status.CANCELLED),
+        books.runs.latest(table, Status.SUCCEEDED),
+        progress_of(books, running[0]) if running else None,
+        books.rejects.count_open(table),
+    )
+
+
+def _next_due(
+    config: Config, table: str, taken: dict[str, datetime], mass_at: datetime | None = None
+) -> datetime | None:
+    """In the past if a slot has not been taken, as when beat is down."""
+    pipeline, zone, now = config.pipelines[table], config.settings.timezone, datetime.now(UTC)
+    slots = []
+    for name, schedule in pipeline.schedule.items():
+        last = max(filter(None, [taken.get(name), mass_at if schedule.mode == "mass" else None]), default=None)
+        slots.append(schedule.next_slot(last, zone) if last else now)
+    due = min(slots, default=None)
+    return due and (blackout_until(config, pipeline.source.connection, max(due, now)) or due)
+
+
+def history(config: Config, tables: list[str], limit: int) -> list[Run]:
+    runs = []
+    for connection, group in _by_destination(config, tables).items():
+        ledger = ledger_for(config, connection)
+        if ledger.exists():
+            with ledger.reading() as books:
+                runs += books.runs.recent(group, limit)
+    return sorted(runs, key=lambda run: run.started_at, reverse=True)[:limit]
+
+
+def open_rejects(config: Config, table: str, limit: int | None) -> list[tuple[Reject, dict[str, str | None]]]:
+    """Each with its source row as text."""
+    ledger = ledger_of(config, table)
+    if not ledger.exists():
+        return []
+    with ledger.reading() as books:
+        found = [(reject, books.rejects.rows([reject.id])) for reject in books.rejects.open(table, limit)]
+    return [
+        (reject, {name: _spelled(values) for name, values in zip(row.schema.names, row.columns, strict=True)})
+        for reject, rows in found
+        for row in rows
+    ]
+
+
+def _spelled(values: Any) -> str | None:
+    value = values[0].as_py()
+    return rf"\x{value.hex()}" if isinstance(value, bytes) else as_text(values)[0].as_py()

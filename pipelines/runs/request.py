@@ -1,0 +1,98 @@
+"""What a run was asked to do, with the pipeline's config as it was at that moment."""
+
+from dataclasses import asdict, dataclass, field
+from datetime import datetime, timedelta
+from enum import StrEnum
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from pipelines.config.models import DestinationConfig, ModeConfig, PipelineConfig
+from pipelines.config.schedule import SyncMode
+from pipelines.ledger.runs import Run
+
+
+class Cause(StrEnum):
+    MANUAL = "manual"
+    SCHEDULE = "schedule"
+    RETRY = "retry"
+    REPLAY = "replay"
+
+
+@dataclass(frozen=True)
+class Parent:
+    """A run that must end first. It may be in another destination's ledger."""
+
+    table: str
+    connection: str
+    run_id: str
+
+
+@dataclass(frozen=True)
+class Request:
+    table: str
+    mode: SyncMode = SyncMode.INCREMENTAL
+    min_date: datetime | None = None
+    max_date: datetime | None = None
+    params: dict[str, Any] = field(default_factory=dict)
+    force: bool = False
+    cause: Cause = Cause.MANUAL
+    schedule: str | None = None
+    # Whether to wait for a run that holds the table, rather than be skipped.
+    waits: bool = False
+    after: tuple[Parent, ...] = ()
+    retry_of: str | None = None
+
+    @property
+    def is_narrowed(self) -> bool:
+        return bool(self.min_date or self.max_date or self.params or self.cause is Cause.REPLAY)
+
+
+@cache
+def adapter(kind: type) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
+@dataclass(frozen=True)
+class Order:
+    request: Request
+    pipeline: PipelineConfig
+
+    @classmethod
+    def of(cls, run: Run) -> "Order":
+        request = adapter(Request).validate_python(run.request["request"])
+        return cls(request, PipelineConfig.model_validate(run.request["pipeline"]))
+
+    def stored(self) -> dict[str, Any]:
+        """A pipeline's config names its connections, and holds no URL."""
+        return {
+            "request": asdict(self.request),
+            "pipeline": self.pipeline.model_dump(by_alias=True, exclude_unset=True),
+        }
+
+    @property
+    def mode(self) -> ModeConfig:
+        settings = self.pipeline.mode(self.request.mode)
+        if self.request.cause is not Cause.REPLAY:
+            return settings
+        return settings.model_copy(update={"pre_purge": False, "purge_where": None, "re_index": False})
+
+    @property
+    def destination(self) -> DestinationConfig:
+        return self.pipeline.destination_in(self.request.mode)
+
+    @property
+    def query(self) -> str:
+        return self.pipeline.query_in(self.request.mode)
+
+    @property
+    def offset(self) -> timedelta | None:
+        schedule = self.pipeline.schedule.get(self.request.schedule or "")
+        if schedule and schedule.mode is self.request.mode and schedule.min_dt_offset is not None:
+            return schedule.min_dt_offset
+        return self.mode.min_dt_offset
+
+    @property
+    def replaces_everything(self) -> bool:
+        return self.mode.pre_purge and not self.mode.purge_where

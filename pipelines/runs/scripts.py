@@ -1,0 +1,37 @@
+"""The user's pre- and post-scripts."""
+
+import time
+from collections.abc import Callable, Sequence
+
+from pipelines.config.models import ScriptConfig
+from pipelines.engines.base import Access, Session
+from pipelines.errors import SyncError
+from pipelines.runs.attempt import Attempt
+
+
+def run_inside(attempt: Attempt, session: Session, key: str, scripts: Sequence[ScriptConfig]) -> None:
+    _run(attempt, key, scripts, session.run_script, transaction=True)
+
+
+def run_outside(attempt: Attempt, key: str, scripts: Sequence[ScriptConfig]) -> None:
+    def execute(script: str) -> None:
+        # No fence can undo this script, so look at the ledger right before it.
+        with attempt.transaction(Access.READ) as books:
+            attempt.confirm(books)
+        attempt.ledger.engine.run_outside_transaction(script, attempt.tag)
+
+    _run(attempt, key, scripts, execute, transaction=False)
+
+
+def _run(
+    attempt: Attempt, key: str, scripts: Sequence[ScriptConfig], execute: Callable[[str], None], *, transaction: bool
+) -> None:
+    for index, script in enumerate(scripts):
+        if script.transaction == transaction:
+            started = time.perf_counter()
+            try:
+                with attempt.ledger.engine.translating():
+                    execute(script.sql)
+            except SyncError as error:
+                raise type(error)(f"{key}.{index}: {error}") from None
+            attempt.count_step(f"{key}.{index}", 0, started)

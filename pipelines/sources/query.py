@@ -1,0 +1,74 @@
+from collections.abc import Generator, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import groupby
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines.engines.base import Engine, KeyRange, Reader, Statement
+from pipelines.errors import SyncError
+from pipelines.sources.base import Source, Split
+from pipelines.sqltext import Sql
+from pipelines.values.types import Column
+
+MAX_CHUNKS = 100_000
+_ROW_LIMITS = ("LIMIT", "FETCH", "OFFSET")
+# A condition cannot be pushed through these, so each chunk would compute the whole result.
+_WHOLE_RESULT = (*_ROW_LIMITS, "OVER", "RECURSIVE", "MATERIALIZED", "TABLESAMPLE")
+
+
+class QuerySource(Source):
+    def __init__(
+        self, table: str, engine: Engine, query: str, values: Mapping[str, Any], zone: str, timeout: float
+    ) -> None:
+        self.name, self.engine = f"DbQuery:{table}", engine
+        self._query = Sql(query, engine.syntax)
+        self._opening = (values, zone, timeout)
+        self._resources = ExitStack()
+        self._opened: Reader | None = None
+        if len(self._query.statement_starts) != 1:
+            raise SyncError("The query must be one statement. Put other work in a view, a procedure or preScripts.")
+        if undeclared := self._query.undeclared(values):
+            raise SyncError(f"The query uses {undeclared[0]}, which is not in source.parameters.")
+
+    @property
+    def _reader(self) -> Reader:
+        if self._opened is None:
+            self._opened = self._resources.enter_context(self.engine.reader(self._query, *self._opening))
+        return self._opened
+
+    def columns(self) -> list[Column]:
+        return self._reader.describe()
+
+    def split(self, column: str | None, candidates: Sequence[str], rows: int) -> Split:
+        if not self._reader.can_wrap():
+            return Split("the query cannot be wrapped")
+        if self._query.has(*_ROW_LIMITS, top_level=True):
+            return Split("the query limits its rows, so each chunk could see other ones")
+        if column is None and self._query.has(*_WHOLE_RESULT):
+            return Split("each chunk would compute the whole query; set chunking.column to split it anyway")
+        column = column or next(filter(self._reader.leads_index, candidates), None)
+        if column is None:
+            return Split("no match column leads an index at the source; set chunking.column to split it anyway")
+        starts = self._reader.every_nth(column, rows, MAX_CHUNKS + 1)
+        if len(starts) > MAX_CHUNKS:
+            raise SyncError(f"chunking.rows = {rows:,} gives more than {MAX_CHUNKS:,} chunks. Raise it.")
+        # The first value starts no chunk of its own, and equal values must stay together.
+        bounds = [value for value, _ in groupby(starts)][1:]
+        return Split(
+            f'by "{column}", about {rows:,} rows each' if bounds else "there is nothing to split", column, bounds
+        )
+
+    def sql(self, key_range: KeyRange | None) -> Statement:
+        return self._reader.sql(key_range)
+
+    def batches(self, columns: Sequence[Column], key_range: KeyRange | None, rows: int) -> Generator[pa.RecordBatch]:
+        yield from self._reader.batches(columns, key_range, rows)
+
+    def interrupt(self) -> None:
+        if (reader := self._opened) is not None:
+            reader.interrupt()
+
+    def close(self) -> None:
+        self._opened = None
+        self._resources.close()

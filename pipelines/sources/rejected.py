@@ -1,0 +1,40 @@
+from collections.abc import Generator, Sequence
+from itertools import groupby
+
+import pyarrow as pa
+
+from pipelines.engines.base import Engine, KeyRange
+from pipelines.ledger import Ledger
+from pipelines.sources.base import Source, Split
+from pipelines.values.types import Column
+
+_PAGE = 500
+
+
+class RejectedSource(Source):
+    """Rows that were kept aside, as their query gave them."""
+
+    def __init__(
+        self, table: str, engine: Engine, ledger: Ledger, columns: Sequence[Column], ids: Sequence[str]
+    ) -> None:
+        self.name, self.engine = f"Rejects:{table}", engine
+        self._ledger, self._columns, self._ids = ledger, columns, ids
+
+    def columns(self) -> list[Column]:
+        return list(self._columns)
+
+    def split(self, column: str | None, candidates: Sequence[str], rows: int) -> Split:
+        return Split("rejected rows are few")
+
+    def batches(self, columns: Sequence[Column], key_range: KeyRange | None, rows: int) -> Generator[pa.RecordBatch]:
+        for start in range(0, len(self._ids), _PAGE):
+            with self._ledger.reading() as books:
+                stored = books.rejects.rows(self._ids[start : start + _PAGE])
+            for _, alike in groupby(stored, key=lambda row: row.schema):
+                yield pa.concat_batches(list(alike))
+
+    def interrupt(self) -> None:
+        """Each read is short."""
+
+    def close(self) -> None:
+        """Each read closes its own transaction."""

@@ -1,0 +1,110 @@
+"""The user's own function, from an Arrow batch to an Arrow batch."""
+
+import hashlib
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib import import_module, invalidate_caches
+from importlib.machinery import ModuleSpec, PathFinder
+from importlib.util import module_from_spec
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines import names
+from pipelines.config.transformers import PythonConfig
+from pipelines.errors import SyncError
+from pipelines.redaction import redact
+from pipelines.transformers.base import Transformer
+from pipelines.values.convert import convert, empty_array, type_of
+from pipelines.values.rows import Rows
+from pipelines.values.types import Column, ColumnType, Kind
+
+
+def import_function(path: str, folder: Path) -> Callable[..., Any]:
+    module, _, name = path.replace(":", ".").rpartition(".")
+    invalidate_caches()
+    # Last on the path, so that the user's modules find each other and hide none of ours.
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    beside_config = PathFinder.find_spec(module.partition(".")[0], [str(folder)])
+    try:
+        function = getattr(import_module(f"{_package_for(folder)}.{module}" if beside_config else module), name)
+    except Exception as error:
+        reason = str(error).replace(f"{_package_for(folder)}.", "")
+        raise SyncError(redact(f"Cannot import {path}: {type(error).__name__}: {reason}")) from None
+    if not callable(function):
+        raise SyncError(f"{path} is not a function.")
+    return function  # type: ignore[no-any-return]
+
+
+def _package_for(folder: Path) -> str:
+    """The config's folder as a package with a private name, since the user's module may be called tasks or pipelines."""
+    name = f"_tablesync_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
+    if name not in sys.modules:
+        spec = ModuleSpec(name, None, is_package=True)
+        spec.submodule_search_locations = [str(folder)]
+        sys.modules[name] = module_from_spec(spec)
+    return name
+
+
+class Function(Transformer):
+    def __init__(self, config: PythonConfig, columns: Sequence[Column], folder: Path) -> None:
+        super().__init__(config.function, columns)
+        self._function = partial(import_function(config.function, folder), **config.options)
+        self.reads = list(columns)
+        empty = {column.name: empty_array(_unlimited(column.type)) for column in columns}
+        result = self._call(pa.RecordBatch.from_pydict(empty), " on the empty batch that tells its columns")
+        self.output = [Column(name, self._result_type(name, values, empty.get(name))) for name, values in result]
+
+    def _result_type(self, name: str, values: pa.Array, given: pa.Array | None) -> ColumnType:
+        if given is not None and given.type == values.type:
+            return _unlimited(self.input[name].type)
+        result = type_of(values.type)
+        if result is None:
+            raise SyncError(f'{self.name} gives column "{name}" as {values.type}, which no table column can hold.')
+        return result
+
+    def apply(self, rows: Rows) -> None:
+        for name, column in self.input.items():
+            rows.columns[name] = rows.converted(
+                name, partial(convert, target=_unlimited(column.type)), f" ({column.type})"
+            )
+        result = self._call(rows.batch(), "")
+        if sorted(name for name, _ in result) != sorted(column.name for column in self.output):
+            raise SyncError(
+                f"{self.name} gave the columns {names.listing([name for name, _ in result])}, "
+                f"but {names.listing([column.name for column in self.output])} for an empty batch."
+            )
+        rows.columns, rows.aligned = dict(result), False
+
+    def _call(self, batch: pa.RecordBatch, occasion: str) -> list[tuple[str, pa.Array]]:
+        try:
+            result = self._function(batch)
+        except Exception as error:
+            frame = traceback.extract_tb(error.__traceback__)[-1]
+            place = f"{Path(frame.filename).name}, line {frame.lineno}"
+            raise SyncError(
+                redact(f"{self.name} failed{occasion}: {type(error).__name__}: {error} ({place}).")
+            ) from None
+        if not isinstance(result, pa.RecordBatch | pa.Table):
+            raise SyncError(f"{self.name} must return a pyarrow RecordBatch or Table, not {type(result).__name__}.")
+        return [(name, _plain(values)) for name, values in zip(result.schema.names, result.columns, strict=True)]
+
+
+def _unlimited(column_type: ColumnType) -> ColumnType:
+    """The function may lengthen a text."""
+    return ColumnType(Kind.TEXT) if column_type.kind is Kind.TEXT else column_type
+
+
+def _plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Libraries such as pandas and Polars give other layouts of the same values."""
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if values.type in (pa.large_string(), pa.string_view()):
+        return values.cast(pa.string())
+    return values.cast(pa.binary()) if values.type in (pa.large_binary(), pa.binary_view()) else values

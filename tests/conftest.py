@@ -1,0 +1,42 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+from tests.support.databases import Postgres, Sqlite
+from tests.support.servers import PostgresServer
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_environment():
+    """The tests must never reach the broker or the databases of whoever runs them."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in list(os.environ):
+            if name.upper().startswith(("TABLESYNC_", "FLOWER_", "CELERY_")):
+                patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def postgres_server():
+    server = PostgresServer()
+    yield server
+    server.stop()
+
+
+@pytest.fixture
+def new_database(request, tmp_path):
+    """Call it with "postgresql" or "sqlite"."""
+    created = []
+
+    def create(engine):
+        is_sqlite = engine == "sqlite"
+        created.append(Sqlite(tmp_path) if is_sqlite else Postgres(request.getfixturevalue("postgres_server")))
+        return created[-1]
+
+    yield create
+    for database in created:
+        database.close()

@@ -1,0 +1,1 @@
+"""Servers, databases and projects for the tests."""

@@ -1,0 +1,61 @@
+"""An empty database of each engine, behind one small interface."""
+
+import sqlite3
+import uuid
+
+
+class Database:
+    def one(self, sql, **values):
+        [(value,)] = self.run(sql, **values)
+        return value
+
+    def staging_tables(self):
+        return [name for name in self.tables() if name.startswith("tablesync_stage")]
+
+
+class Postgres(Database):
+    engine = "postgresql"
+
+    def __init__(self, server):
+        self.server, self.name = server, f"test_{uuid.uuid4().hex[:12]}"
+        with server.connect() as admin:
+            admin.run(f"CREATE DATABASE {self.name}")
+        self.url = server.url(self.name)
+        self._connection = server.connect(self.name)
+
+    def run(self, sql, **values):
+        """One statement with :name parameters, or several with none."""
+        return [tuple(row) for row in self._connection.run(sql, **values) or ()]
+
+    script = run
+
+    def tables(self):
+        own = "schemaname NOT IN ('pg_catalog', 'information_schema')"
+        return [name for (name,) in self.run(f"SELECT tablename FROM pg_tables WHERE {own} ORDER BY 1")]
+
+    def close(self):
+        self._connection.close()
+        with self.server.connect() as admin:
+            admin.run(f"DROP DATABASE {self.name} WITH (FORCE)")
+
+
+class Sqlite(Database):
+    engine = "sqlite"
+
+    def __init__(self, folder):
+        self.path = folder / f"{uuid.uuid4().hex[:12]}.db"
+        self.url = f"sqlite:///{self.path}"
+        self._connection = sqlite3.connect(self.path, isolation_level=None, timeout=30)
+        self._connection.execute("PRAGMA journal_mode = WAL")
+
+    def run(self, sql, **values):
+        return self._connection.execute(sql, values).fetchall()
+
+    def script(self, sql):
+        self._connection.executescript(sql)
+
+    def tables(self):
+        return [name for (name,) in self.run("SELECT name FROM sqlite_master WHERE type = 'table' ORDER BY 1")]
+
+    def close(self):
+        self._connection.close()

@@ -1,0 +1,114 @@
+"""Real servers on loopback and free ports. A missing program fails the suite."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pg8000.native
+import redis
+
+PASSWORD = "s3cr3t-pa55word"
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+def wait_for(condition, what, timeout=60):
+    """The condition's first true result. The timeout only bounds a failure."""
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"Gave up waiting for {what}"
+        time.sleep(0.05)
+    return result
+
+
+def _postgres_program(name):
+    installed = sorted(Path("/usr/lib/postgresql").glob(f"*/bin/{name}"), key=lambda path: float(path.parts[-3]))
+    found = installed[-1] if installed else shutil.which(name)
+    assert found, f"PostgreSQL's {name} is missing. `make test` installs it."
+    return str(found)
+
+
+class PostgresServer:
+    """Its zone and date style are unusual on purpose: nothing may depend on them."""
+
+    def __init__(self):
+        self.port = free_port()
+        self._folder = Path(tempfile.mkdtemp(prefix="tablesync-postgres-"))
+        # PostgreSQL refuses to run as root.
+        user = "nobody" if os.geteuid() == 0 else None
+        (self._folder / "password").write_text(PASSWORD)
+        for path in (self._folder, self._folder / "password") if user else ():
+            shutil.chown(path, user)
+        data = self._folder / "data"
+        options = ["-U", "tester", "--pwfile=password", "-A", "password", "-E", "UTF8", "--locale=C.UTF-8", "--no-sync"]
+        subprocess.run(
+            [_postgres_program("initdb"), "-D", data, *options],
+            user=user,
+            cwd=self._folder,
+            check=True,
+            capture_output=True,
+        )
+        settings = {
+            "listen_addresses": "127.0.0.1",
+            "port": self.port,
+            "unix_socket_directories": "",
+            "fsync": "off",
+            "timezone": "Asia/Kathmandu",
+            "datestyle": "ISO, DMY",
+        }
+        with (self._folder / "log").open("w") as log:
+            command = [
+                _postgres_program("postgres"),
+                "-D",
+                data,
+                *(f"--{key}={value}" for key, value in settings.items()),
+            ]
+            self._process = subprocess.Popen(command, user=user, cwd=self._folder, stdout=log, stderr=log)
+        wait_for(self._answers, "PostgreSQL")
+
+    def _answers(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+        probe = [_postgres_program("pg_isready"), "-q", "-h", "127.0.0.1", "-p", str(self.port)]
+        return subprocess.run(probe, check=False).returncode == 0
+
+    def connect(self, database="postgres"):
+        """Through pg8000, so that values are read back by another driver than the product's."""
+        return pg8000.native.Connection("tester", "127.0.0.1", database, self.port, PASSWORD, ssl_context=False)
+
+    def url(self, database):
+        return f"postgresql://tester:{PASSWORD}@127.0.0.1:{self.port}/{database}"
+
+    def stop(self):
+        self._process.send_signal(2)
+        self._process.wait()
+        shutil.rmtree(self._folder)
+
+
+class RedisServer:
+    def __init__(self):
+        assert shutil.which("redis-server"), "redis-server is missing. `make test` installs it."
+        port = free_port()
+        self.url = f"redis://127.0.0.1:{port}/0"
+        command = ["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""]
+        self._process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+        self.client = redis.Redis.from_url(self.url, decode_responses=True)
+        wait_for(self._answers, "Redis")
+
+    def _answers(self):
+        try:
+            return self.client.ping()
+        except redis.ConnectionError:
+            return False
+
+    def stop(self):
+        self.client.close()
+        self._process.terminate()
+        self._process.wait()
