@@ -181,7 +181,9 @@ class Publication:
         deleting = choice.method is Method.MERGE_AND_DELETE
         steps = {
             "deleted": lambda: self._purge(table).delete_all_but([staged, *self._spared]) if deleting else 0,
-            "updated": lambda: merge.update_changed(self._session, table, staged, choice.updated, when and when.text),
+            "updated": lambda: merge.update_changed(
+                self._session, table, staged, choice.updated, when.text if when else None
+            ),
             "inserted": lambda: merge.insert_new(self._session, table, staged, self._fit.inserted),
         }
         # This order frees unique values before they are taken. Rows that refer to each other need the reverse.

@@ -149,7 +149,7 @@ class Session(ABC):
         """Its first unique key becomes the primary key, or a unique index if a column of it can be NULL."""
         self.ensure_schema(table.name.schema)
         parts = [self.definition(column) for column in table.columns]
-        parts += [f"{f'CONSTRAINT {quote(check.name)} ' * bool(check.name)}{check.clause}" for check in table.checks]
+        parts += [f"CONSTRAINT {quote(rule.name)} {rule.clause}" if rule.name else rule.clause for rule in table.checks]
         for key in table.unique_keys[:1]:
             nullable = any(table.by_name[name].nullable for name in key)
             parts.append(f"{self.nullable_key() if nullable else 'PRIMARY KEY'} ({quote_all(key)})")

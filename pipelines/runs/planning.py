@@ -43,7 +43,9 @@ def _plan_afresh(attempt: Attempt) -> tuple[Plan, list[Job]]:
         plan, chain = make_plan(config, attempt.ledger.engine, order, scope, source, source.columns())
         ranges = make_split(order, source, plan, chain).ranges
     attempt.count_step("plan", 0, started)
-    return plan, [Job(attempt.run.id, number, key_range=part and asdict(part)) for number, part in enumerate(ranges, 1)]
+    return plan, [
+        Job(attempt.run.id, number, key_range=asdict(part) if part else None) for number, part in enumerate(ranges, 1)
+    ]
 
 
 def _plan_replay(attempt: Attempt) -> Plan:

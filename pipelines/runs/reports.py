@@ -70,8 +70,9 @@ def progress_of(books: Books, run: Run) -> Progress:
         return Progress(run, run.rows_read, picked_up=True, note=None, stalled=False)
     rows = run.rows_read + sum(heartbeat.rows_read for heartbeat in books.heartbeats.of(run.id))
     untaken = run.stage == "waiting" and any(job.status == JobStatus.SENT for job in books.jobs.under_way(run.id))
-    postponed = books.jobs.postponed(run.id)
-    note = postponed and (f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end.")
+    note = None
+    if postponed := books.jobs.postponed(run.id):
+        note = f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end."
     return Progress(run, rows, not untaken, note, books.heartbeats.all_silent(run.id))
 
 
@@ -103,7 +104,7 @@ class TableStatus:
             "state": self.state,
             "paused": self.standing.paused,
             "mark": iso(self.standing.mark),
-            "lastSuccessAt": iso(self.last_success and self.last_success.ended_at),
+            "lastSuccessAt": iso(self.last_success.ended_at) if self.last_success else None,
             "nextDue": iso(self.next_due),
             "openRejects": self.open_rejects,
             "running": self.current and run_report(self.current.run),

@@ -1,5 +1,6 @@
 """What a run was asked to do, with the pipeline's config as it was at that moment."""
 
+from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from datetime import datetime, timedelta
 from enum import StrEnum
@@ -49,9 +50,7 @@ class Request:
         return bool(self.min_date or self.max_date or self.params or self.cause is Cause.REPLAY)
 
 
-@cache
-def adapter(kind: type) -> TypeAdapter[Any]:
-    return TypeAdapter(kind)
+adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @dataclass(frozen=True)

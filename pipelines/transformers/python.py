@@ -41,7 +41,7 @@ def import_function(path: str, folder: Path) -> Callable[..., Any]:
 
 
 def _package_for(folder: Path) -> str:
-    """The config's folder as a package with a private name, since the user's module may be called tasks or pipelines."""
+    """The config's folder as a package with a private name, since the user's module may be named like ours."""
     name = f"_tablesync_{hashlib.sha256(bytes(folder)).hexdigest()[:12]}"
     if name not in sys.modules:
         spec = ModuleSpec(name, None, is_package=True)

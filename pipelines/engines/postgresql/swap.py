@@ -17,7 +17,8 @@ SELECT coalesce(
      WHERE ((d.refclassid = 'pg_class'::regclass AND d.refobjid = c.oid)
             OR (d.refclassid = 'pg_type'::regclass AND d.refobjid IN (t.oid, t.typarray)))
        AND d.deptype <> 'i'
-       AND NOT (d.classid = 'pg_class'::regclass AND d.objid IN (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
+       AND NOT (d.classid = 'pg_class'::regclass
+                AND d.objid IN (SELECT indexrelid FROM pg_index WHERE indrelid = c.oid))
        AND NOT (d.classid = 'pg_class'::regclass AND d.objid = c.oid)
        AND NOT (d.classid = 'pg_attrdef'::regclass AND d.objid IN (SELECT oid FROM pg_attrdef WHERE adrelid = c.oid))
        AND NOT (d.classid = 'pg_constraint'::regclass AND d.objid IN (

@@ -128,8 +128,9 @@ class SqliteReader(Reader):
     def sql(self, key_range: KeyRange | None) -> Statement:
         if key_range is None:
             return self._statement
+        within = key_range.condition(":tablesync_low", ":tablesync_high")
         return Statement(
-            f"SELECT * FROM ({self._statement.text}) q WHERE {key_range.condition(':tablesync_low', ':tablesync_high')}",
+            f"SELECT * FROM ({self._statement.text}) q WHERE {within}",
             {**self._statement.arguments, "tablesync_low": key_range.low, "tablesync_high": key_range.high},
         )
 

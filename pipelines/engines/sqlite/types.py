@@ -103,7 +103,7 @@ def python_values(values: pa.Array, target: ColumnType) -> list[Any]:
 
 
 def bind(sql: Sql, values: Mapping[str, Any]) -> Statement:
-    arguments = {}
+    arguments: dict[str, Any] = {}
 
     def render(spot: Placeholder) -> str:
         argument = _argument(spot, values[spot.name])
