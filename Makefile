@@ -1,0 +1,32 @@
+BIN := .venv/bin
+COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate pyproject.toml
+
+.PHONY: help demo test lint lock
+
+help:
+	@echo "make demo   run the whole stack on sample data, until Ctrl-C"
+	@echo "make test   lint, then run every test (ARGS='-k merge' goes to pytest)"
+	@echo "make lint   check style, types and import rules"
+	@echo "make lock   write the lock files from pyproject.toml (ARGS=--upgrade for newer versions)"
+
+# With exec, no shell stands between make and the demo, so make waits until the demo has stopped its processes.
+demo:
+	@scripts/setup.sh demo
+	@exec $(BIN)/tablesync demo $(ARGS)
+
+test:
+	@scripts/setup.sh test
+	@$(MAKE) --no-print-directory lint
+	$(BIN)/pytest $(ARGS)
+
+lint:
+	@scripts/setup.sh tools
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+lock:
+	@scripts/setup.sh tools
+	$(COMPILE) --output-file requirements.txt $(ARGS)
+	$(COMPILE) --extra dev --constraints requirements.txt --output-file requirements-dev.txt $(ARGS)

@@ -1,0 +1,88 @@
+#!/bin/sh
+# Installs what a make target needs and does not have yet: system packages, then .venv from a lock file.
+set -eu
+cd "$(dirname "$0")/.."
+
+say() { echo "setup: $*" >&2; }
+fail() { say "$@"; exit 1; }
+has() { command -v "$1" >/dev/null 2>&1; }
+works() { "$@" >/dev/null 2>&1; }
+
+find_python() {
+    for candidate in ${PYTHON:-python3 python3.14 python3.13 python3.12 python3.11}; do
+        if works "$candidate" -c 'import sys; sys.exit(sys.version_info < (3, 11))'; then
+            echo "$candidate"
+            return
+        fi
+    done
+    fail "Python 3.11 or newer is needed. Install it, or name it: PYTHON=/path/to/python3"
+}
+
+# A .venv that was moved or copied still runs the code of the checkout that it came from.
+venv_is_usable() {
+    [ -x .venv/bin/python ] && [ -f .venv/bin/pip ] && grep -qF "$(pwd -P)/.venv/bin/python" .venv/bin/pip
+}
+
+# Debian keeps PostgreSQL's server programs off the PATH.
+has_postgres() {
+    has initdb || works ls /usr/lib/postgresql/*/bin/initdb
+}
+
+missing_packages() {
+    if ! venv_is_usable && ! works "$python" -c 'import ensurepip, venv'; then
+        case "${python##*/}" in
+            python3.*) echo "${python##*/}-venv" ;;
+            *) echo python3-venv ;;
+        esac
+    fi
+    [ "$purpose" != tools ] || return 0
+    has redis-server || echo redis-server
+    [ "$purpose" = test ] || return 0
+    has_postgres || echo postgresql
+    has git || echo git
+    # Compose 1.29 imports distutils, which only setuptools has since Python 3.12.
+    works docker compose version || works docker-compose version || echo docker-compose python3-setuptools
+}
+
+install_packages() {
+    has apt-get || fail "Install these with your package manager, then try again: $*"
+    sudo=
+    if [ "$(id -u)" != 0 ]; then
+        has sudo || fail "Run this as root, then try again: apt-get install --no-install-recommends $*"
+        sudo=sudo
+    fi
+    say "installing $*"
+    # One unreachable repository fails the update, though the others may have all that we need.
+    $sudo apt-get update -qq || say "apt-get update failed; trying with the package lists at hand"
+    # Without recommends, because Compose would bring a Docker engine.
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq -y --no-install-recommends \
+        -o DPkg::Lock::Timeout=120 "$@" || fail "Could not install $*. Install them, then try again."
+}
+
+install_locked() {
+    if ! venv_is_usable; then
+        say "creating .venv"
+        "$python" -m venv --clear .venv
+    fi
+    stamp=".venv/$1.installed"
+    wanted=$(cat requirements.txt requirements-dev.txt pyproject.toml | cksum)
+    [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
+    say "installing $1 into .venv"
+    rm -f .venv/*.installed
+    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --requirement "$1" --editable .
+    # The development lock holds the other one.
+    echo "$wanted" | tee "$stamp" >.venv/requirements.txt.installed
+}
+
+purpose=${1:-}
+case "$purpose" in
+    demo) lock=requirements.txt ;;
+    test | tools) lock=requirements-dev.txt ;;
+    *) fail "usage: scripts/setup.sh demo|test|tools" ;;
+esac
+
+python=$(find_python)
+missing=$(missing_packages)
+# shellcheck disable=SC2086 # One word per package.
+[ -z "$missing" ] || install_packages $missing
+install_locked "$lock"

@@ -1,0 +1,184 @@
+"""The make targets and their set-up script, on a pretend machine whose programs only record their calls."""
+
+import re
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+REAL = ("make", "sh", "dirname", "cat", "cksum", "grep", "tee", "rm", "env", "mkdir", "cp")
+TOOLS = "ruff mypy lint-imports pytest tablesync uv"
+PYTHON = f"""
+case "$*" in
+    *version_info*) [ -z "$OLD_PYTHON" ] || [ "${{0##*/}}" != python3 ] ;;
+    *ensurepip*) [ -z "$NO_VENV" ] ;;
+    "-m venv"*)
+        rm -rf .venv; mkdir -p .venv/bin; cp "$0" .venv/bin/python
+        echo "#!$(pwd -P)/.venv/bin/python" > .venv/bin/pip
+        for tool in {TOOLS}; do cp "$RECORDER" .venv/bin/$tool; done ;;
+esac
+"""
+
+
+class Machine:
+    def __init__(self, folder):
+        self.checkout, self.bin, self.log = folder / "my checkout", folder / "bin", folder / "calls"
+        self.bin.mkdir()
+        for name in ("scripts", ".ci"):
+            shutil.copytree(ROOT / name, self.checkout / name)
+        for name in ("Makefile", "pyproject.toml", "requirements.txt", "requirements-dev.txt"):
+            shutil.copy(ROOT / name, self.checkout)
+        for name in REAL:
+            (self.bin / name).symlink_to(shutil.which(name))
+        self.add("recorder", "apt-get")
+        self.add("python3", then=PYTHON)
+        self.add("id", then="echo 0")
+        # Hides the real machine's PostgreSQL.
+        self.add("ls", then="exit 2")
+
+    def add(self, *names, then=""):
+        record = 'call="${0##*/} $*"; echo "$call" >> "$LOG"; case "$call" in "${FAILING:-none}"*) exit 1 ;; esac'
+        for name in names:
+            (self.bin / name).write_text(f"#!/bin/sh\n{record}\n{then}\n")
+            (self.bin / name).chmod(0o755)
+
+    def run(self, *command, succeeds=True, **variables):
+        self.log.write_text("")
+        environment = {"PATH": str(self.bin), "LOG": str(self.log), "RECORDER": str(self.bin / "recorder"), **variables}
+        done = subprocess.run(command, cwd=self.checkout, env=environment, capture_output=True, text=True, check=False)
+        assert (done.returncode == 0) == succeeds, done.stderr
+        return done.stderr
+
+    def calls(self, *starts):
+        return [line.strip() for line in self.log.read_text().splitlines() if line.startswith(starts)]
+
+    def packages(self):
+        return [name for call in self.calls("apt-get install") for name in call.split("Timeout=120")[1].split()]
+
+    def locks(self):
+        return [re.search(r"--requirement (\S+) --editable \.$", call)[1] for call in self.calls("python -m pip")]
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return Machine(tmp_path)
+
+
+def test_demo_sets_up_a_bare_machine_and_starts(machine):
+    machine.run("make", "demo", NO_VENV="1")
+    assert machine.packages() == ["python3-venv", "redis-server"]
+    assert machine.locks() == ["requirements.txt"]
+    assert machine.calls("")[-1] == "tablesync demo"
+
+
+def test_ci_sets_up_a_bare_machine_and_runs_every_check(machine):
+    machine.run(".ci/run")
+    assert machine.packages() == ["redis-server", "postgresql", "git", "docker-compose", "python3-setuptools"]
+    assert machine.locks() == ["requirements-dev.txt"]
+    assert machine.calls(*TOOLS.split()) == ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest"]
+
+
+@pytest.mark.parametrize("check", ["ruff check", "ruff format", "mypy", "lint-imports", "pytest"])
+def test_any_failing_check_fails_ci(machine, check):
+    machine.run(".ci/run", succeeds=False, FAILING=check)
+    assert machine.calls("")[-1].startswith(check)
+
+
+@pytest.mark.parametrize("programs", [("docker", "initdb"), ("docker-compose", "ls")])
+def test_what_is_there_is_not_installed(machine, programs):
+    machine.add("redis-server", "git", *programs)
+    machine.run("make", "test")
+    assert machine.calls("apt-get") == []
+
+
+def test_a_docker_client_without_compose_is_not_enough(machine):
+    machine.add("docker")
+    machine.run("make", "test", FAILING="docker compose")
+    assert "docker-compose" in machine.packages()
+
+
+@pytest.mark.parametrize("target", ["lint", "lock"])
+def test_lint_and_lock_need_no_servers(machine, target):
+    machine.run("make", target)
+    assert (machine.packages(), machine.locks()) == ([], ["requirements-dev.txt"])
+
+
+def test_an_ordinary_user_uses_sudo_for_apt_alone(machine):
+    machine.add("id", then="echo 1000")
+    machine.add("sudo", then='exec "$@"')
+    machine.run("make", "demo")
+    assert ["apt-get" in call for call in machine.calls("sudo")] == [True, True]
+    assert machine.packages() == ["redis-server"]
+
+
+def test_without_sudo_it_gives_the_command_for_root(machine):
+    machine.add("id", then="echo 1000")
+    assert "apt-get install --no-install-recommends redis-server" in machine.run("make", "demo", succeeds=False)
+    assert machine.calls("apt-get", "tablesync") == []
+
+
+def test_without_apt_it_names_what_to_install(machine):
+    (machine.bin / "apt-get").unlink()
+    assert "try again: redis-server postgresql git" in machine.run("make", "test", succeeds=False)
+
+
+def test_a_failed_update_does_not_stop_the_install(machine):
+    machine.run("make", "demo", FAILING="apt-get update")
+    assert machine.packages() == ["redis-server"]
+
+
+def test_a_failed_install_stops_with_the_packages(machine):
+    assert "Could not install redis-server" in machine.run("make", "demo", succeeds=False, FAILING="apt-get install")
+
+
+def test_an_old_python_is_refused_unless_a_newer_one_is_beside_it(machine):
+    assert "Python 3.11 or newer" in machine.run("make", "demo", succeeds=False, OLD_PYTHON="1")
+    machine.add("python3.12", then=PYTHON)
+    machine.run("make", "demo", OLD_PYTHON="1", NO_VENV="1")
+    assert "python3.12-venv" in machine.packages()
+    assert machine.calls("python3.12 -m venv")
+
+
+def test_the_environment_is_redone_only_when_a_lock_changes(machine):
+    def installed_by(target):
+        machine.run("make", target)
+        return machine.locks()
+
+    assert installed_by("demo") == ["requirements.txt"]
+    assert installed_by("demo") == []
+    assert installed_by("test") == ["requirements-dev.txt"]
+    assert installed_by("test") == installed_by("demo") == []
+    (machine.checkout / "requirements-dev.txt").write_text("pytest==1\n")
+    assert installed_by("test") == ["requirements-dev.txt"]
+    (machine.checkout / "requirements.txt").write_text("celery==1\n")
+    assert installed_by("demo") == ["requirements.txt"]
+
+
+def test_an_interrupted_install_is_tried_again(machine):
+    machine.run("make", "demo", succeeds=False, FAILING="python -m pip")
+    machine.run("make", "demo")
+    assert machine.locks() == ["requirements.txt"]
+
+
+def test_a_moved_checkout_gets_a_new_environment(machine):
+    machine.run("make", "demo")
+    machine.checkout = machine.checkout.rename(machine.checkout.with_name("moved"))
+    machine.run("make", "demo")
+    assert machine.calls("python3 -m venv")
+    assert machine.locks() == ["requirements.txt"]
+
+
+def test_the_locks_pin_every_dependency_and_agree():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    runtime, dev = (set((ROOT / f"requirements{kind}.txt").read_text().splitlines()) for kind in ("", "-dev"))
+
+    def names(lines):
+        return {re.match(r"[\w-]+", line)[0] for line in lines}
+
+    assert [line for line in dev if not re.fullmatch(r"[\w-]+==[\w.]+( ; [^/]+)?", line)] == []
+    assert {line.split()[0] for line in runtime} <= {line.split()[0] for line in dev}
+    assert names(project["dependencies"]) <= names(runtime)
+    assert names(project["optional-dependencies"]["dev"]) <= names(dev)
