@@ -10,7 +10,8 @@ from pipelines.ledger import Books, ledger_for
 from pipelines.ledger.jobs import JobStatus
 from pipelines.ledger.marks import Standing
 from pipelines.ledger.rejects import Reject
-from pipelines.ledger.runs import Run, Status
+from pipelines.ledger.runs import Run, Stage, Status
+from pipelines.names import counted
 from pipelines.runs.opening import ledger_of, new_run_id
 from pipelines.runs.request import Request
 from pipelines.runs.scheduling import blackout_until
@@ -46,6 +47,23 @@ def run_report(run: Run) -> dict[str, Any]:
     }
 
 
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    if seconds < 2 * 3600:
+        return f"{seconds / 60:.0f} min"
+    return f"{seconds / 3600:.0f} h" if seconds < 2 * 86400 else f"{seconds / 86400:.0f} days"
+
+
+def summary(run: Run) -> str:
+    """One line on a run that succeeded."""
+    counts = {"inserted": run.rows_inserted, "updated": run.rows_updated, "deleted": run.rows_deleted}
+    changes = [f"{count:,} {what}" for what, count in {**counts, "rejected": run.rows_rejected}.items() if count]
+    took = duration(((run.ended_at or run.started_at) - run.started_at).total_seconds())
+    read = f"{counted(run.rows_read, 'row')} read in {counted(run.chunks, 'chunk')}"
+    return f"{run.pipeline}: {run.mode} {run.status} in {took}. {read}; {', '.join(changes) or 'nothing changed'}."
+
+
 def unrecorded_run(request: Request, status: Status, reason: str) -> Run:
     """A destination that cannot be reached cannot record that itself."""
     now, error = datetime.now(UTC), f"{request.table}: {reason}"
@@ -69,7 +87,7 @@ def progress_of(books: Books, run: Run) -> Progress:
     if not run.is_running:
         return Progress(run, run.rows_read, picked_up=True, note=None, stalled=False)
     rows = run.rows_read + sum(heartbeat.rows_read for heartbeat in books.heartbeats.of(run.id))
-    untaken = run.stage == "waiting" and any(job.status == JobStatus.SENT for job in books.jobs.under_way(run.id))
+    untaken = run.stage == Stage.WAITING and any(job.status == JobStatus.SENT for job in books.jobs.under_way(run.id))
     note = None
     if postponed := books.jobs.postponed(run.id):
         note = f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end."

@@ -1,0 +1,56 @@
+"""The connection to Redis, and what is waiting in its queue."""
+
+import json
+import os
+from functools import cache
+from urllib.parse import unquote, urlsplit
+
+import redis
+
+from pipelines import redaction
+from pipelines.errors import UsageError
+
+URL_VARIABLE = "TABLESYNC_REDIS_URL"
+SOCKET_TIMEOUT_SECONDS = 10
+# Celery's default, so that other programs can send tasks with no routing set up.
+QUEUE = "celery"
+# A worker takes lower numbers first. Chunks give way to everything else, so a long refresh starves no small table.
+CHUNK_PRIORITY = 6
+# Kombu keeps one list per priority, named like this.
+_LISTS = (QUEUE, f"{QUEUE}\x06\x16{CHUNK_PRIORITY}")
+
+
+def is_set() -> bool:
+    return bool(os.environ.get(URL_VARIABLE))
+
+
+def url() -> str:
+    text = os.environ.get(URL_VARIABLE, "")
+    if not text:
+        raise UsageError(f"Set {URL_VARIABLE}, such as redis://127.0.0.1:6379/0. Or use `tablesync up`, which starts Redis.")
+    try:
+        parts = urlsplit(text)
+        readable = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
+    except ValueError:
+        readable = False
+    if not readable:
+        raise UsageError(f"{URL_VARIABLE} should look like redis://:password@host:6379/0, or rediss:// for TLS.")
+    if parts.password:
+        redaction.remember(unquote(parts.password))
+    return text
+
+
+def client() -> redis.Redis:
+    return _client(url())
+
+
+@cache
+def _client(address: str) -> redis.Redis:
+    timeout = SOCKET_TIMEOUT_SECONDS
+    return redis.Redis.from_url(address, decode_responses=True, socket_timeout=timeout, socket_connect_timeout=timeout)
+
+
+def queued_task_ids() -> set[str]:
+    """Tells a message that waits for a busy worker from one that was lost, so that none is sent twice over."""
+    messages = [json.loads(message) for name in _LISTS for message in client().lrange(name, 0, -1)]
+    return {message.get("headers", {}).get("id") for message in messages}

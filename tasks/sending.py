@@ -1,0 +1,45 @@
+"""Tickets as Celery messages. They name a job in a ledger, and carry no rows and no URLs."""
+
+import logging
+from collections.abc import Iterable
+
+from celery import current_app
+from kombu.exceptions import OperationalError
+from redis import RedisError
+
+from pipelines.ledger.jobs import PLAN, PUBLISH
+from pipelines.runs.tickets import Ticket
+from tasks.broker import CHUNK_PRIORITY
+
+SYNC_TABLE, LOAD_CHUNK, PUBLISH_RUN = "tablesync.sync_table", "tablesync.load_chunk", "tablesync.publish"
+BROKER_ERRORS = (RedisError, OperationalError)
+
+log = logging.getLogger(__name__)
+
+
+def task_id(ticket: Ticket) -> str:
+    """The table task's id is the run's id, so one search in Flower finds all of a run."""
+    if ticket.number == PLAN:
+        return ticket.run_id
+    job = f"chunk{ticket.number}" if ticket.number > PLAN else "publish" if ticket.number == PUBLISH else "scripts"
+    return f"{ticket.run_id}-{job}-{ticket.attempt}"
+
+
+def send(tickets: Iterable[Ticket]) -> None:
+    """A ticket that cannot be sent is still in the ledger, where the sweeper finds it."""
+    try:
+        for ticket in tickets:
+            _send(ticket)
+    except BROKER_ERRORS as error:
+        log.warning("Redis took no message, so the sweeper will send it: %s", error)
+
+
+def _send(ticket: Ticket) -> None:
+    name, priority = SYNC_TABLE, 0
+    arguments: dict[str, object] = {"table": ticket.table}
+    if ticket.number != PLAN:
+        name, priority = (LOAD_CHUNK, CHUNK_PRIORITY) if ticket.number > PLAN else (PUBLISH_RUN, 0)
+        arguments |= {"chunk" if ticket.number > PLAN else "job": ticket.number, "attempt": ticket.attempt}
+    arguments |= {"run_id": ticket.run_id, "source": ticket.source, "destination": ticket.destination}
+    # The sender reads the ledger, so it need not subscribe to the result.
+    current_app.send_task(name, kwargs=arguments, task_id=task_id(ticket), priority=priority, ignore_result=True)

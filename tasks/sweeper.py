@@ -1,0 +1,91 @@
+"""Looks after every run on workers. It is a thread in each worker, so it needs neither beat nor a free process."""
+
+import logging
+import threading
+import traceback
+
+from pipelines.config.config import Config
+from pipelines.errors import SyncError
+from pipelines.ledger import ledger_for
+from pipelines.ledger.runs import Stage
+from pipelines.redaction import redact
+from pipelines.runs.ending import clear_away
+from pipelines.runs.recovery import keep, recover, runs_for_workers, sweep_interval
+from pipelines.runs.tickets import Ticket
+from tasks import broker, concurrency, verdicts
+from tasks.locks import RedisLocks
+from tasks.sending import BROKER_ERRORS, send, task_id
+from tasks.sync import watched_config
+
+log = logging.getLogger(__name__)
+
+
+def _first_to(what: str, seconds: float) -> bool:
+    return bool(broker.client().set(f"tablesync:turn:{what}", 1, nx=True, px=max(round(seconds * 1000), 1)))
+
+
+def sweep(config: Config, connection: str, worker: str) -> None:
+    ledger = ledger_for(config, connection)
+    if not ledger.exists():
+        return
+    runs = runs_for_workers(ledger)
+    keep(config, ledger, runs)
+    overdue: list[Ticket] = []
+    for run in runs:
+        recovery = recover(config, ledger, run)
+        send(recovery.due)
+        overdue += recovery.overdue
+        if recovery.run.is_running and recovery.run.stage != Stage.WAITING:
+            RedisLocks(config).renew(recovery.run)
+            # Also brings back the run's place in the list after a flush, so that its lock is released.
+            verdicts.await_verdict(recovery.run)
+    concurrency.free_silent_seats(config)
+    _resend_lost(config, overdue)
+    verdicts.close_ended(config, ledger, worker)
+    clear_away(config, ledger)
+
+
+def _resend_lost(config: Config, overdue: list[Ticket]) -> None:
+    waiting = concurrency.parked_task_ids() | broker.queued_task_ids() if overdue else set()
+    lost = [ticket for ticket in overdue if task_id(ticket) not in waiting]
+    send(ticket for ticket in lost if _first_to(f"resend:{task_id(ticket)}", config.settings.lease_seconds))
+
+
+class Sweeper:
+    """Each destination gets a thread of its own, so that one that hangs holds up no other."""
+
+    def __init__(self, worker: str) -> None:
+        self._worker = worker
+        self._stopped = threading.Event()
+        self._sweeps: dict[str, threading.Thread] = {}
+        self._troubles: dict[str, str | None] = {}
+
+    def start(self) -> None:
+        threading.Thread(target=self._loop, name="sweeper", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _loop(self) -> None:
+        while not self._stopped.is_set():
+            config = watched_config.current()
+            for connection in config.destinations:
+                if connection not in self._sweeps or not self._sweeps[connection].is_alive():
+                    self._sweeps[connection] = threading.Thread(target=self._sweep, args=(config, connection), daemon=True)
+                    self._sweeps[connection].start()
+            self._stopped.wait(sweep_interval(config))
+
+    def _sweep(self, config: Config, connection: str) -> None:
+        trouble = None
+        try:
+            # One worker's sweep is enough, however many there are.
+            if not _first_to(f"sweep:{connection}", sweep_interval(config) * 0.9):
+                return
+            sweep(config, connection, self._worker)
+        except (SyncError, *BROKER_ERRORS) as error:
+            trouble = str(error)
+        except Exception:
+            trouble = traceback.format_exc()
+        if trouble and trouble != self._troubles.get(connection):
+            log.warning("Cannot look after the runs of %s: %s", connection, redact(trouble))
+        self._troubles[connection] = trouble

@@ -1,0 +1,167 @@
+"""The Celery tasks. Each hands a ticket to the run steps and sends on what comes back."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from celery import Task, shared_task
+from celery.exceptions import Ignore
+
+from pipelines.config.config import Config
+from pipelines.config.loading import WatchedConfig
+from pipelines.config.parameters import parse_moment
+from pipelines.config.schedule import parse_mode
+from pipelines.errors import SyncError, TransientError, UsageError
+from pipelines.ledger import ledger_for
+from pipelines.ledger.jobs import PLAN, JobStatus
+from pipelines.ledger.runs import Run, Stage
+from pipelines.runs.opening import ledger_of, open_run, order_for
+from pipelines.runs.performing import Outcome, perform
+from pipelines.runs.request import Request
+from pipelines.runs.scheduling import blackout_until, open_due
+from pipelines.runs.starting import advance
+from pipelines.runs.tickets import Ticket, connections_of
+from tasks import slots, verdicts
+from tasks.concurrency import Seat
+from tasks.locks import RedisLocks
+from tasks.sending import LOAD_CHUNK, PUBLISH_RUN, SYNC_TABLE, send
+
+watched_config = WatchedConfig()
+
+
+@shared_task(name=SYNC_TABLE, bind=True, throws=(SyncError,))
+def sync_table(
+    task: Task,
+    table: str,
+    mode: str = "incremental",
+    min_date: str | datetime | None = None,
+    params: Mapping[str, Any] | None = None,
+    *,
+    max_date: str | datetime | None = None,
+    force: bool = False,
+    schedule: str | None = None,
+    slot: str | None = None,
+    run_id: str | None = None,
+    source: str | None = None,
+    destination: str | None = None,
+) -> dict[str, Any]:
+    """Syncs a table. Its result is the run's, and comes when the run ends.
+
+    Beat passes `schedule` and `slot`. The last three arguments name a run that is already in a ledger.
+    """
+    config = watched_config.current()
+    # A caller that ignores the result must not hide it from one that waits for the same run.
+    task.request.ignore_result = False
+    if run_id and destination:
+        with ledger_for(config, destination).reading() as books:
+            run = books.runs.get(run_id)
+        if run is None:
+            raise SyncError(f"{table}: run {run_id} is not in the ledger that this worker knows as {destination}.")
+    elif schedule and slot:
+        run = _scheduled_run(config, config.table(table), schedule, slot, task.request.id)
+        if run is None:
+            return {"table": table, "schedule": schedule, "status": "not due"}
+    else:
+        request = _request(config.table(table), mode, min_date, max_date, params, force)
+        run = open_run(config, order_for(config, request), task.request.id)
+    run = _start(task, config, run)
+    if not run.is_running:
+        return verdicts.verdict(run)
+    verdicts.await_verdict(run)
+    # Leaves the task as started, until whoever ends the run gives it its result.
+    raise Ignore
+
+
+@shared_task(name=LOAD_CHUNK, bind=True, throws=(SyncError,), ignore_result=True)
+def load_chunk(task: Task, table: str, chunk: int, attempt: int, run_id: str, source: str, destination: str) -> Any:
+    outcome = _job(task, Ticket(table, source, destination, run_id, chunk, attempt))
+    if outcome is None or not outcome.worked:
+        return {"table": table, "chunk": chunk, "status": "waits for maxConcurrency" if outcome is None else "not needed"}
+    return {"table": table, "chunk": chunk, "chunks": outcome.run.chunks, "rows": outcome.rows_read}
+
+
+@shared_task(name=PUBLISH_RUN, bind=True, throws=(SyncError,), ignore_result=True)
+def publish(task: Task, table: str, job: int, attempt: int, run_id: str, source: str, destination: str) -> Any:
+    outcome = _job(task, Ticket(table, source, destination, run_id, job, attempt))
+    if outcome is None:
+        return {"table": table, "status": "waits for maxConcurrency"}
+    return {"table": table, "status": str(outcome.run.status), "rows": outcome.run.rows_staged}
+
+
+def _request(table: str, mode: str, min_date: Any, max_date: Any, params: Any, force: Any) -> Request:
+    """The arguments may come from anybody's JSON."""
+    if not isinstance(params, Mapping | None) or not isinstance(force, bool):
+        raise UsageError("params should be an object of names and values, and force true or false.")
+    try:
+        chosen = parse_mode(mode)
+    except ValueError as error:
+        raise UsageError(f"mode: {error}") from None
+    start = parse_moment(min_date, "min_date") if min_date else None
+    end = parse_moment(max_date, "max_date") if max_date else None
+    return Request(table, chosen, start, end, dict(params or {}), force)
+
+
+def _scheduled_run(config: Config, table: str, schedule: str, slot: str, run_id: str) -> Run | None:
+    """Beat sends the slot again until it is marked as handled."""
+    try:
+        opened = open_due(config, table, run_id, datetime.fromisoformat(slot))
+    except SyncError as error:
+        if not isinstance(error, TransientError):
+            slots.mark_handled(table, schedule, slot)
+        raise
+    if not blackout_until(config, config.pipelines[table].source.connection, datetime.now(UTC)):
+        slots.mark_handled(table, schedule, slot)
+    for parent in opened:
+        if parent.pipeline != table and parent.is_running:
+            send(advance(config, ledger_of(config, parent.pipeline), parent))
+    with ledger_of(config, table).reading() as books:
+        return books.runs.get(run_id)
+
+
+def _start(task: Task, config: Config, run: Run) -> Run:
+    if not run.is_running:
+        return run
+    ledger = ledger_for(config, connections_of(run)[1])
+    with ledger.reading() as books:
+        job = books.jobs.get(run.id, PLAN)
+    tickets = [Ticket.for_job(run, job)] if job.status == JobStatus.SENT else []
+    if job.status == JobStatus.PENDING:
+        tickets = advance(config, ledger, run)
+    outcome = _perform(task, config, tickets[0]) if tickets else None
+    return outcome.run if outcome else run
+
+
+def _job(task: Task, ticket: Ticket) -> Outcome | None:
+    outcome = _perform(task, watched_config.current(), ticket)
+    if outcome and outcome.error:
+        raise verdicts.RunFailedError(outcome.run.error or f"{ticket.table}: {outcome.error} It will be tried again.")
+    return outcome
+
+
+def _perform(task: Task, config: Config, ticket: Ticket) -> Outcome | None:
+    seat = Seat(config, ticket)
+    if not seat.take():
+        return None
+    try:
+        outcome = perform(config, ticket, RedisLocks(config, seat.renew), task.request.hostname)
+    finally:
+        seat.leave()
+    send(outcome.tickets)
+    if not outcome.run.is_running:
+        verdicts.close(config, outcome.run, task.request.hostname)
+        _wake_waiting_runs(config, ticket.table)
+    return outcome
+
+
+def _wake_waiting_runs(config: Config, table: str) -> None:
+    """Saves them the wait for the next sweep."""
+    for name in [name for name, pipeline in config.pipelines.items() if table in (name, *pipeline.depends_on)]:
+        # Another destination's trouble is not this task's. The sweeper reports it.
+        with suppress(SyncError):
+            ledger = ledger_of(config, name)
+            with ledger.reading() as books:
+                running = books.runs.running(name)
+            for run in running:
+                if run.stage == Stage.WAITING and not run.is_local:
+                    send(advance(config, ledger, run))

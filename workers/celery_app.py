@@ -1,0 +1,67 @@
+"""The Celery app and its settings."""
+
+import os
+import sys
+from functools import cache
+from typing import Any
+
+from celery import Celery, signals
+
+from pipelines.errors import UsageError
+from tasks import broker
+from tasks.sweeper import Sweeper
+from tasks.sync import watched_config
+from workers.stack import LOOPBACK
+
+
+
+@cache
+def celery_app() -> Celery:
+    # A pool process starts empty. Importing this module first gives it our tasks, whatever the current folder holds.
+    app = Celery("tablesync", broker=broker.url(), backend=broker.url(), include=[__name__])
+    timeouts = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], broker.SOCKET_TIMEOUT_SECONDS)
+    app.conf.update(
+        # Recovery comes from the ledger. Late acknowledgement would only add copies of long tasks.
+        task_acks_late=False,
+        task_default_queue=broker.QUEUE,
+        task_track_started=True,
+        # A busy worker must leave messages for the idle ones, and in their order of priority.
+        worker_disable_prefetch=True,
+        worker_prefetch_multiplier=1,
+        # The sweeper's threads hold connections and locks, which a fork would copy half-used.
+        worker_pool_start_method="spawn",
+        worker_proc_alive_timeout=120,
+        worker_send_task_events=True,
+        broker_connection_retry_on_startup=True,
+        broker_connection_max_retries=None,
+        broker_transport_options=timeouts,
+        redis_socket_timeout=broker.SOCKET_TIMEOUT_SECONDS,
+        redis_socket_connect_timeout=broker.SOCKET_TIMEOUT_SECONDS,
+        beat_scheduler="beat_schedule:SlotScheduler",
+    )
+    app.set_default()
+    # Flower would listen on every interface.
+    os.environ.setdefault("FLOWER_ADDRESS", LOOPBACK)
+    return app
+
+
+def app_for_celery_command() -> Celery:
+    try:
+        return celery_app()
+    except UsageError as error:
+        sys.exit(str(error))
+
+
+@signals.worker_init.connect
+def _require_config(**_: Any) -> None:
+    try:
+        watched_config.current()
+    except UsageError as error:
+        sys.exit(str(error))
+
+
+@signals.worker_ready.connect
+def _start_sweeper(sender: Any, **_: Any) -> None:
+    sweeper = Sweeper(sender.hostname)
+    signals.worker_shutdown.connect(lambda **_: sweeper.stop(), weak=False)
+    sweeper.start()
