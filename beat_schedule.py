@@ -38,7 +38,10 @@ class SlotSchedule(BaseSchedule):
     def is_due(self, last_run_at: datetime) -> schedstate:
         now = datetime.now(UTC)
         if not self.slot <= now < self._next:
-            self.slot, self._next = self._schedule.latest_slot(now, self._zone), self._schedule.next_slot(now, self._zone)
+            self.slot, self._next = (
+                self._schedule.latest_slot(now, self._zone),
+                self._schedule.next_slot(now, self._zone),
+            )
         return schedstate(last_run_at < self.slot, (self._next - now).total_seconds())
 
 

@@ -27,7 +27,9 @@ def is_set() -> bool:
 def url() -> str:
     text = os.environ.get(URL_VARIABLE, "")
     if not text:
-        raise UsageError(f"Set {URL_VARIABLE}, such as redis://127.0.0.1:6379/0. Or use `tablesync up`, which starts Redis.")
+        raise UsageError(
+            f"Set {URL_VARIABLE}, such as redis://127.0.0.1:6379/0. Or use `tablesync up`, which starts Redis."
+        )
     try:
         parts = urlsplit(text)
         readable = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0

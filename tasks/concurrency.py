@@ -24,7 +24,9 @@ _KEYS = {name: f"tablesync:seats:{name}" for name in ("holders", "waiting", "ent
 _HEAD_START_MS = 3_600_000
 
 
-def _exchange(config: Config, action: str, name: str = "", token: str = "", entry: str = "", head_start: int = 0) -> bool:
+def _exchange(
+    config: Config, action: str, name: str = "", token: str = "", entry: str = "", head_start: int = 0
+) -> bool:
     arguments = (action, name, token, entry, round(config.settings.lease_seconds * 1000), head_start)
     seated, *granted = broker.client().eval(_SCRIPT, len(_KEYS), *_KEYS.values(), *arguments)
     send([Ticket(**json.loads(waiter)["ticket"]) for waiter in granted])

@@ -71,7 +71,9 @@ class Sweeper:
             config = watched_config.current()
             for connection in config.destinations:
                 if connection not in self._sweeps or not self._sweeps[connection].is_alive():
-                    self._sweeps[connection] = threading.Thread(target=self._sweep, args=(config, connection), daemon=True)
+                    self._sweeps[connection] = threading.Thread(
+                        target=self._sweep, args=(config, connection), daemon=True
+                    )
                     self._sweeps[connection].start()
             self._stopped.wait(sweep_interval(config))
 

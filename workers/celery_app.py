@@ -14,7 +14,6 @@ from tasks.sync import watched_config
 from workers.stack import LOOPBACK
 
 
-
 @cache
 def celery_app() -> Celery:
     # A pool process starts empty. Importing this module first gives it our tasks, whatever the current folder holds.

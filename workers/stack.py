@@ -73,14 +73,20 @@ class Stack:
         for name, process in self._processes.items():
             if process.poll() is not None:
                 log = self._log_folder and (self._log_folder / f"{name}.log").read_text(errors="replace")[-2000:]
-                raise SyncError(f"{name} stopped with exit code {process.returncode}, so the rest is stopped too.\n{log or ''}".strip())
+                raise SyncError(
+                    f"{name} stopped with exit code {process.returncode}, so the rest is stopped too.\n{log or ''}".strip()
+                )
 
     def _start_redis(self) -> None:
         if shutil.which("redis-server") is None:
-            raise SyncError(f"redis-server is not installed. Install it (apt install redis-server), or set {broker.URL_VARIABLE}.")
+            raise SyncError(
+                f"redis-server is not installed. Install it (apt install redis-server), or set {broker.URL_VARIABLE}."
+            )
         port = free_port()
         self.environment[broker.URL_VARIABLE] = f"redis://{LOOPBACK}:{port}/0"
-        self._start("redis", ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--loglevel", "warning"])
+        self._start(
+            "redis", ["redis-server", "--bind", LOOPBACK, "--port", str(port), "--save", "", "--loglevel", "warning"]
+        )
         deadline = time.monotonic() + _START_SECONDS
         with redis.Redis(LOOPBACK, port) as client:
             while time.monotonic() < deadline:

@@ -7,10 +7,9 @@ from typing import Any
 from pipelines.config.config import Config
 from pipelines.errors import SyncError
 from pipelines.ledger import Books, ledger_for
-from pipelines.ledger.jobs import JobStatus
 from pipelines.ledger.marks import Standing
 from pipelines.ledger.rejects import Reject
-from pipelines.ledger.runs import Run, Stage, Status
+from pipelines.ledger.runs import Run, Status
 from pipelines.names import counted
 from pipelines.runs.opening import ledger_of, new_run_id
 from pipelines.runs.request import Request
@@ -75,8 +74,6 @@ class Progress:
     run: Run
     # With the rows of chunks that are still at work.
     rows_read: int
-    # Whether any worker has taken any of its jobs yet.
-    picked_up: bool
     # Why a job is being put off, if one is.
     note: str | None
     # Nobody has looked after the run for a whole lease.
@@ -85,13 +82,12 @@ class Progress:
 
 def progress_of(books: Books, run: Run) -> Progress:
     if not run.is_running:
-        return Progress(run, run.rows_read, picked_up=True, note=None, stalled=False)
+        return Progress(run, run.rows_read, note=None, stalled=False)
     rows = run.rows_read + sum(heartbeat.rows_read for heartbeat in books.heartbeats.of(run.id))
-    untaken = run.stage == Stage.WAITING and any(job.status == JobStatus.SENT for job in books.jobs.under_way(run.id))
     note = None
     if postponed := books.jobs.postponed(run.id):
         note = f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end."
-    return Progress(run, rows, not untaken, note, books.heartbeats.all_silent(run.id))
+    return Progress(run, rows, note, books.heartbeats.all_silent(run.id))
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,10 @@ def held_by(holder: Run) -> str:
     return f"Run {holder.id} ({holder.pipeline}, {holder.mode}) holds {holder.destination}."
 
 
+def parent_failed(parent: Run) -> str:
+    return f"It depends on {parent.pipeline}, whose run ended as {parent.status}."
+
+
 def _parents(config: Config, request: Request) -> list[Run]:
     parents = []
     for connection in {parent.connection for parent in request.after}:
@@ -63,9 +67,7 @@ def try_start(config: Config, ledger: Ledger, run: Run, locks: TableLocks | None
             return locked is not None
         obstacle = _claim(books, run, lock_holder) if ready and not failed else None
         if failed:
-            end_run(
-                books, locked, Status.SKIPPED, f"It depends on {failed.pipeline}, whose run ended as {failed.status}."
-            )
+            end_run(books, locked, Status.SKIPPED, parent_failed(failed))
         elif obstacle and not request.waits:
             end_run(books, locked, Status.SKIPPED, obstacle)
         elif obstacle or not ready:

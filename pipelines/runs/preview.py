@@ -1,0 +1,44 @@
+"""A run's plan without the run, for `plan` and `check --connect`."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+
+from pipelines.config.config import Config
+from pipelines.config.schedule import SyncMode
+from pipelines.destinations.fit import Fit
+from pipelines.engines.base import Statement
+from pipelines.runs.opening import destination_name, ledger_of
+from pipelines.runs.plan import Plan, make_plan, make_scope, make_split, query_source
+from pipelines.runs.request import Order, Request
+from pipelines.sources.base import Split
+
+
+@dataclass(frozen=True)
+class Preview:
+    plan: Plan
+    split: Split
+    first_chunk: Statement
+
+
+def preview(config: Config, order: Order) -> Preview:
+    ledger = ledger_of(config, order.request.table)
+    scope = make_scope(config, ledger, order)
+    with closing(query_source(config, order, scope)) as source:
+        plan, chain = make_plan(config, ledger.engine, order, scope, source, source.columns())
+        split = make_split(order, source, plan, chain)
+        return Preview(plan, split, source.sql(split.ranges[0]))
+
+
+def try_fit(config: Config, table: str, mode: SyncMode) -> Fit:
+    """Describes the query and fits its columns, with NULL for the parameters that somebody has yet to pass."""
+    pipeline, ledger = config.pipelines[table], ledger_of(config, table)
+    declared = pipeline.source.parameters
+    known = {key: given for key, given in declared.items() if given.source != "runtime" or given.value is not None}
+    source_config = pipeline.source.model_copy(update={"parameters": known})
+    order = Order(Request(table, mode), pipeline.model_copy(update={"source": source_config}))
+    with ledger.reading() as books:
+        destination_name(config, books, order)
+    scope = make_scope(config, ledger, order)
+    scope = replace(scope, values={given.placeholder: None for given in declared.values()} | scope.values)
+    with closing(query_source(config, order, scope)) as source:
+        return make_plan(config, ledger.engine, order, scope, source, source.columns())[0].fit

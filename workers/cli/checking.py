@@ -1,0 +1,128 @@
+"""The commands that look before anything runs. They write nothing."""
+
+import json
+from collections.abc import Iterator
+from typing import Annotated, Any
+
+import typer
+
+from pipelines.config import rules
+from pipelines.config.config import Config
+from pipelines.config.loading import load_config
+from pipelines.config.parameters import EARLIEST, LATEST
+from pipelines.config.schedule import SyncMode
+from pipelines.config.schema import json_schema
+from pipelines.errors import ConfigError, SyncError
+from pipelines.names import counted
+from pipelines.runs.opening import order_for
+from pipelines.runs.preview import Preview, preview, try_fit
+from workers.cli import common
+from workers.cli.common import Exit, say, show, show_json
+
+_MOST_CHUNKS_SHOWN = 10
+
+
+def check(
+    connect: Annotated[bool, typer.Option("--connect", help="Also try connections, queries and column fit.")] = False,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Validate the config."""
+    try:
+        config = load_config()
+    except ConfigError as error:
+        for problem in (error.problems or [str(error)]) if as_json else ():
+            show_json({"level": "error", "message": problem})
+        raise
+    failed = False
+    for level, message in _findings(config, connect):
+        failed |= level == "error"
+        if as_json:
+            show_json({"level": level, "message": message})
+        else:
+            (show if level == "ok" else say)(message if level == "ok" else f"{level}: {message}")
+    raise typer.Exit(Exit.USAGE if failed else Exit.DONE)
+
+
+def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
+    yield from (("warning", warning) for warning in rules.warnings(config))
+    yield "ok", f"{config.path.name} is valid: {counted(len(config.pipelines), 'pipeline')}."
+    for table in config.pipelines if connect else ():
+        verdicts = {mode: _verdict(config, table, mode) for mode in SyncMode}
+        if len(set(verdicts.values())) == 1:
+            yield verdicts[SyncMode.MASS][0], f"{table}: {verdicts[SyncMode.MASS][1]}"
+        else:
+            yield from ((level, f"{table} ({mode}): {message}") for mode, (level, message) in verdicts.items())
+
+
+def _verdict(config: Config, table: str, mode: SyncMode) -> tuple[str, str]:
+    try:
+        fit = try_fit(config, table, mode)
+    except SyncError as error:
+        return "error", str(error)
+    columns = counted(len(fit.placements), "column")
+    return "ok", f"{fit.table} will be created with {columns}." if fit.creates else f"{fit.table} takes its {columns}."
+
+
+def plan(
+    table: common.TableArgument,
+    mode: common.ModeOption = "incremental",
+    min_date: common.MinDateOption = None,
+    max_date: common.MaxDateOption = None,
+    params: common.ParamOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Show a run's window, parameter values, chunks and SQL."""
+    config = load_config()
+    request = common.request_from(config.table(table), mode, min_date, max_date, params, force=True)
+    report = _plan_report(preview(config, order_for(config, request)), request.table, str(request.mode))
+    if as_json:
+        show_json(report)
+    else:
+        show("\n".join(_plan_lines(report)))
+
+
+def _plan_report(seen: Preview, table: str, mode: str) -> dict[str, Any]:
+    scope, fit = seen.plan.scope, seen.plan.fit
+    ends = {EARLIEST: "(the earliest date)", LATEST: "(the latest date)"}
+    return {
+        "table": table,
+        "mode": mode,
+        "windowStart": scope.window.start and scope.window.start.isoformat(),
+        "windowEnd": scope.window.end and scope.window.end.isoformat(),
+        "parameters": {name: ends.get(value, value) for name, value in scope.values.items()},
+        "destination": str(fit.table),
+        "creates": fit.creates,
+        "method": str(seen.plan.method),
+        "methodReason": seen.plan.method_reason,
+        "columns": [{"name": column.name, "type": str(column.type)} for column in fit.columns],
+        "chunks": len(seen.split.ranges),
+        "chunkReason": seen.split.reason,
+        "ranges": [
+            {"column": part.column, "from": part.low, "before": part.high} for part in seen.split.ranges if part
+        ],
+        "sql": seen.first_chunk.text,
+        "sqlArguments": dict(seen.first_chunk.arguments),
+    }
+
+
+def _plan_lines(report: dict[str, Any]) -> Iterator[str]:
+    start, end = report["windowStart"], report["windowEnd"]
+    yield f"{report['table']}: {report['mode']}"
+    yield f"Window       {f'from {start}' if start else 'no lower bound'}{f', until {end}' if end else ''}"
+    yield from (f"Parameter    {name} = {value}" for name, value in report["parameters"].items())
+    yield f"Destination  {report['destination']}{' (will be created)' if report['creates'] else ''}"
+    yield f"Method       {report['method']} ({report['methodReason']})"
+    yield "Columns      " + ", ".join(f"{column['name']} {column['type']}" for column in report["columns"])
+    yield f"Chunks       {report['chunks']:,} ({report['chunkReason']})"
+    for number, part in enumerate(report["ranges"][:_MOST_CHUNKS_SHOWN], 1):
+        low = "NULL, and" if part["from"] is None else f"from {part['from']}"
+        yield f"{number:>11}  {low} {'upwards' if part['before'] is None else 'below ' + str(part['before'])}"
+    if report["chunks"] > _MOST_CHUNKS_SHOWN:
+        yield f"{'...':>11}"
+    yield f"SQL{' of chunk 1' if report['ranges'] else ''}\n{report['sql']}"
+    yield from (f"-- :{name} = {value!r}" for name, value in report["sqlArguments"].items() if value is not None)
+
+
+def schema() -> None:
+    """Print the config's JSON Schema, for editors."""
+    print(json.dumps(json_schema(), indent=2))

@@ -1,0 +1,92 @@
+"""Gets requested runs done: on this machine, or by the workers."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from pipelines.config.config import Config
+from pipelines.engines import engine_for
+from pipelines.errors import SyncError, UsageError
+from pipelines.ledger.runs import Run, Status
+from pipelines.runs.local import LocalRunner
+from pipelines.runs.opening import after_parents, open_run, order_for
+from pipelines.runs.reports import unrecorded_run
+from pipelines.runs.request import Order, Request
+from pipelines.runs.starting import parent_failed
+from tasks import broker
+from workers.cli.common import Exit, say
+from workers.cli.fleet import NO_WORKER, Fleet
+from workers.cli.watching import Watcher, report_run
+
+
+@dataclass(frozen=True)
+class Manner:
+    local: bool
+    wait: bool = True
+    as_json: bool = False
+    concurrency: int | None = None
+
+
+def runs_locally(asked: bool) -> bool:
+    return asked or not broker.is_set()
+
+
+def dispatch(config: Config, requests: Sequence[Request], manner: Manner) -> Exit:
+    if manner.local and not manner.wait:
+        raise UsageError(f"--no-wait needs workers, and so {broker.URL_VARIABLE} and no --local.")
+    by_table = {request.table: order_for(config, request) for request in requests}
+    for pipeline in (order.pipeline for order in by_table.values()):
+        # A missing URL is bad config, not a failed run. With workers, only they need the source's.
+        for connection in [pipeline.destination_connection] + [pipeline.source.connection] * manner.local:
+            engine_for(config, connection)
+    fleet = None if manner.local else Fleet(config)
+    runs: list[Run] = []
+    for table in config.parents_first(list(by_table)):
+        runs.append(_open(config, by_table[table], runs, manner))
+    if fleet:
+        fleet.send(runs)
+    if fleet and not manner.wait:
+        for run in runs:
+            report_run(run, manner.as_json)
+        if any(run.is_running for run in runs) and not fleet.answers():
+            say(f"{NO_WORKER} The run waits until one starts.")
+        return _exit_code(runs)
+    return _exit_code(_follow(config, runs, fleet, manner))
+
+
+def _open(config: Config, order: Order, earlier: list[Run], manner: Manner) -> Run:
+    for run in earlier:
+        # No worker can ask about a parent that no ledger could record.
+        if not run.request and run.pipeline in config.ancestors(order.request.table):
+            return unrecorded_run(order.request, Status.SKIPPED, parent_failed(run))
+    try:
+        return open_run(config, after_parents(config, order, earlier), local=manner.local)
+    except SyncError as error:
+        if isinstance(error, UsageError) and not earlier:
+            raise
+        return unrecorded_run(order.request, Status.FAILED, str(error))
+
+
+def _follow(config: Config, runs: list[Run], fleet: Fleet | None, manner: Manner) -> list[Run]:
+    with Watcher(config, as_json=manner.as_json) as watcher:
+        for run in runs:
+            watcher.add(run)
+        try:
+            if fleet:
+                fleet.wait(watcher)
+            else:
+                ours = [run for run in runs if run.is_running]
+                LocalRunner(config, ours, concurrency=manner.concurrency, processes=True).run(watcher.poll)
+        except KeyboardInterrupt:
+            if fleet:
+                say("The workers go on. `tablesync status` follows them, and `tablesync cancel TABLE` stops a run.")
+            watcher.poll(now=True)
+            raise
+        watcher.poll(now=True)
+    return list(watcher.ended.values())
+
+
+def _exit_code(runs: Sequence[Run]) -> Exit:
+    statuses = {run.status for run in runs}
+    if statuses & {Status.FAILED, Status.CANCELLED}:
+        return Exit.FAILED
+    return Exit.BUSY if Status.SKIPPED in statuses else Exit.DONE

@@ -1,0 +1,132 @@
+"""The commands that read the ledger."""
+
+from datetime import UTC, datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from pipelines.config.loading import load_config
+from pipelines.destinations.keys import describe_key
+from pipelines.runs import reports
+from pipelines.runs.control import replay_request
+from workers.cli import common
+from workers.cli.common import Exit, say, show, show_json, show_table
+from workers.cli.dispatch import Manner, dispatch, runs_locally
+from workers.cli.syncing import LocalOption
+from workers.cli.watching import describe
+
+LimitOption = Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")]
+
+
+def _relative(moment: datetime | None, past: str = "{} ago") -> str:
+    if moment is None:
+        return "-"
+    ahead = (moment - datetime.now(UTC)).total_seconds()
+    return f"in {reports.duration(ahead)}" if ahead > 0 else past.format(reports.duration(-ahead))
+
+
+def _due(moment: datetime | None) -> str:
+    just_now = moment and 0 <= (datetime.now(UTC) - moment).total_seconds() < 60
+    return "now" if just_now else _relative(moment, "{} overdue")
+
+
+def status(tables: common.TablesArgument = None, as_json: common.JsonOption = False) -> None:
+    """Show how fresh each table is, and when it is next due."""
+    config = load_config()
+    found = reports.statuses(config, common.chosen_tables(config, tables, not tables))
+    if as_json:
+        for table in found:
+            show_json(table.report())
+    else:
+        show_table(
+            ["Table", "State", "Data as of", "Next due", "Rejects"],
+            [
+                [row.table, row.state, _relative(row.standing.mark), _due(row.next_due), row.open_rejects]
+                for row in found
+            ],
+        )
+        notes = [f"{row.table}: {row.current.note or describe(row.current)}" for row in found if row.current]
+        notes += [row.last_run.error for row in found if row.last_run and row.last_run.error]
+        notes += dict.fromkeys(row.error for row in found if row.error)
+        if notes:
+            show("\n" + "\n".join(notes))
+    raise typer.Exit(Exit.FAILED if any(row.error for row in found) else Exit.DONE)
+
+
+def history(
+    table: Annotated[str | None, typer.Argument(metavar="[TABLE]", help="Default: every pipeline.")] = None,
+    limit: LimitOption = 50,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Show past runs, newest first."""
+    config = load_config()
+    runs = reports.history(config, [config.table(table)] if table else list(config.pipelines), limit)
+    if as_json:
+        for run in runs:
+            show_json(reports.run_report(run))
+        return
+    if not runs:
+        say("There are no runs yet.")
+        return
+    zone = ZoneInfo(config.settings.timezone)
+    show_table(
+        [
+            "Run",
+            f"Started ({zone.key})",
+            "Table",
+            "Mode",
+            "Status",
+            "Took",
+            "Read",
+            "Inserted",
+            "Updated",
+            "Deleted",
+            "Rejected",
+        ],
+        [
+            [
+                *(
+                    run.id[:8],
+                    f"{run.started_at.astimezone(zone):%Y-%m-%d %H:%M:%S}",
+                    run.pipeline,
+                    run.mode,
+                    run.status,
+                ),
+                reports.duration((run.ended_at - run.started_at).total_seconds()) if run.ended_at else "-",
+                *(run.rows_read, run.rows_inserted, run.rows_updated, run.rows_deleted, run.rows_rejected),
+            ]
+            for run in runs
+        ],
+    )
+    if errors := [f"{run.id[:8]}  {run.error}" for run in runs if run.error]:
+        show("\n" + "\n".join(errors))
+
+
+def rejects(
+    table: common.TableArgument,
+    replay: Annotated[bool, typer.Option("--replay", help="Try them again, with today's config and table.")] = False,
+    local: LocalOption = False,
+    limit: LimitOption = 1000,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Show the rows that were kept aside, newest first."""
+    config = load_config()
+    table = config.table(table)
+    found = reports.open_rejects(config, table, 1 if replay else limit)
+    if not found:
+        say(f"{table} has no rejected rows.")
+    elif replay:
+        raise typer.Exit(dispatch(config, [replay_request(table)], Manner(runs_locally(local), as_json=as_json)))
+    for reject, row in found:
+        if as_json:
+            facts = {
+                "runId": reject.run_id,
+                "rejectedAt": reports.iso(reject.rejected_at),
+                "column": reject.column_name,
+            }
+            show_json({"table": table, **facts, "reason": reject.reason, "key": reject.row_key, "row": row})
+        else:
+            show(f"{describe_key(reject.row_key or row)}: {reject.reason}.")
+    if len(found) == limit:
+        say(f"These are the newest {limit:,}. --limit shows more.")

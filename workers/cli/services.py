@@ -1,0 +1,93 @@
+"""The commands that keep running. They import Celery when called, so that the other commands start quickly."""
+
+import ipaddress
+import os
+import time
+from contextlib import suppress
+from typing import Annotated
+
+import typer
+
+from pipelines.config.loading import load_config
+from pipelines.errors import UsageError
+from tasks import broker
+from workers.cli.common import say
+from workers.stack import FLOWER_PORT, LOOPBACK, Stack, free_port
+
+LOGIN_VARIABLE = "FLOWER_BASIC_AUTH"
+ConcurrencyOption = Annotated[
+    int | None, typer.Option(min=1, max=1024, help="Processes per worker. Default: one per core.")
+]
+
+
+def _celery(*arguments: str) -> None:
+    from workers.celery_app import celery_app
+
+    celery_app().start(list(arguments))
+
+
+def worker(
+    concurrency: ConcurrencyOption = None,
+    name: Annotated[str, typer.Option(help="Tells workers on one machine apart.")] = "celery",
+) -> None:
+    """Run one worker."""
+    load_config()
+    size = [f"--concurrency={concurrency}"] if concurrency else []
+    _celery("worker", "--loglevel=INFO", f"--hostname={name}@%h", "--without-mingle", "--without-gossip", *size)
+
+
+def beat() -> None:
+    """Run the scheduler."""
+    load_config()
+    _celery("beat", "--loglevel=INFO")
+
+
+def flower(
+    address: Annotated[
+        str, typer.Option(envvar="FLOWER_ADDRESS", help=f"Any but loopback needs {LOGIN_VARIABLE}.")
+    ] = LOOPBACK,
+    port: Annotated[int, typer.Option(envvar="FLOWER_PORT", min=1, max=65535)] = FLOWER_PORT,
+) -> None:
+    """Run Flower, which shows workers and tasks."""
+    logins = [login.partition(":") for login in os.environ.get(LOGIN_VARIABLE, "").split(",") if login]
+    if not all(user and password for user, _, password in logins):
+        raise UsageError(f"{LOGIN_VARIABLE} should be user:password.")
+    if not logins and not _is_loopback(address):
+        raise UsageError(
+            f"Flower can stop workers, so on {address} it needs a login. Set {LOGIN_VARIABLE}=user:password."
+        )
+    _celery("flower", f"--address={address}", f"--port={port}")
+
+
+def _is_loopback(address: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(address).is_loopback
+    return address == "localhost"
+
+
+def up(
+    workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
+    concurrency: ConcurrencyOption = None,
+    flower_port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help=f"Default: {FLOWER_PORT} if it is free.")
+    ] = None,
+) -> None:
+    """Run beat, workers and Flower here, with a private Redis unless one is set."""
+    config, port = load_config(), flower_port or free_port(FLOWER_PORT)
+    with suppress(KeyboardInterrupt), Stack(config.path, os.environ) as stack:
+        stack.start(workers=workers, concurrency=concurrency, flower_port=port)
+        say(f"Flower is at http://{LOOPBACK}:{port}. Ctrl-C stops everything.")
+        if not broker.is_set():
+            say(f"To send runs to these workers: export {broker.URL_VARIABLE}={stack.environment[broker.URL_VARIABLE]}")
+        while True:
+            stack.check()
+            time.sleep(0.5)
+
+
+def demo(
+    once: Annotated[bool, typer.Option("--once", help="End once mass and incremental runs match the source.")] = False,
+) -> None:
+    """Run the whole stack on generated JD Edwards data."""
+    from workers.demo import run_demo
+
+    run_demo(once=once)

@@ -1,0 +1,81 @@
+"""The commands that start runs."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from pipelines.config import parameters
+from pipelines.config.config import Config
+from pipelines.config.loading import load_config
+from pipelines.errors import UsageError
+from pipelines.runs.control import retry_request
+from pipelines.runs.request import Request
+from workers.cli import common
+from workers.cli.dispatch import Manner, dispatch, runs_locally
+
+LocalOption = Annotated[bool, typer.Option("--local", help="Run on this machine, even if a broker is set.")]
+NoWaitOption = Annotated[bool, typer.Option("--no-wait", help="Return once the workers have been sent the run.")]
+
+
+def sync(
+    tables: common.TablesArgument = None,
+    everything: common.AllOption = False,
+    mode: common.ModeOption = "incremental",
+    min_date: common.MinDateOption = None,
+    max_date: common.MaxDateOption = None,
+    params: common.ParamOption = None,
+    force: Annotated[bool, typer.Option("--force", help="Allow a purge that dates have narrowed.")] = False,
+    local: LocalOption = False,
+    no_wait: NoWaitOption = False,
+    concurrency: Annotated[int | None, typer.Option(min=1, max=256, help="Processes of a local run.")] = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Sync tables now, parents first."""
+    config = load_config()
+    asked = common.request_from("", mode, min_date, max_date, params, force)
+    requests = _for_each(config, asked, common.chosen_tables(config, tables, everything))
+    raise typer.Exit(dispatch(config, requests, Manner(runs_locally(local), not no_wait, as_json, concurrency)))
+
+
+def _for_each(config: Config, asked: Request, tables: list[str]) -> list[Request]:
+    """Each table gets the dates and parameters that it has a use for. One that none can use is a mistake."""
+    requests = [_usable(config, asked, table) for table in tables]
+    unused = replace(
+        asked,
+        min_date=None if any(request.min_date for request in requests) else asked.min_date,
+        max_date=None if any(request.max_date for request in requests) else asked.max_date,
+        params={name: value for name, value in asked.params.items() if all(name not in r.params for r in requests)},
+    )
+    # Left in, so that the first table refuses them with its own reason.
+    return [replace(asked, table=tables[0])] if unused.is_narrowed and tables else requests
+
+
+def _usable(config: Config, asked: Request, table: str) -> Request:
+    declared = config.pipelines[table].source.parameters
+    sources = {parameter.source for parameter in declared.values()}
+
+    def takes(name: str) -> bool:
+        try:
+            return bool(parameters.by_placeholder(declared, {name: ""}))
+        except UsageError:
+            return False
+
+    return replace(
+        asked,
+        table=table,
+        min_date=asked.min_date if "offset" in sources else None,
+        max_date=asked.max_date if "until" in sources else None,
+        params={name: value for name, value in asked.params.items() if takes(name)},
+    )
+
+
+def retry(
+    table: common.TableArgument,
+    local: LocalOption = False,
+    no_wait: NoWaitOption = False,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Run a failed run again, going on from its finished chunks."""
+    config, manner = load_config(), Manner(runs_locally(local), not no_wait, as_json)
+    raise typer.Exit(dispatch(config, [retry_request(config, config.table(table), local=manner.local)], manner))

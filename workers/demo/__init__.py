@@ -1,0 +1,88 @@
+"""The whole stack on generated data, in a temporary folder."""
+
+import os
+import shutil
+import sys
+import tempfile
+import time
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from pipelines.config.config import Config
+from pipelines.config.loading import load_config
+from pipelines.errors import SyncError
+from pipelines.ledger.runs import Status
+from pipelines.runs.reports import history
+from tasks import broker
+from workers.cli.common import say, show
+from workers.cli.watching import Watcher
+from workers.demo.old_system import WORK_ORDERS, OldSystem
+from workers.stack import FLOWER_PORT, LOOPBACK, Stack, free_port
+
+_TICK_SECONDS = 0.25
+_ONCE_LIMIT_SECONDS = 300
+_RECENT_RUNS = 20
+
+
+def run_demo(*, once: bool) -> None:
+    # The user's own settings would point the demo at their broker and their databases.
+    for name in [name for name in os.environ if name.upper().startswith(("TABLESYNC_", "CELERY_", "FLOWER_ADDRESS"))]:
+        del os.environ[name]
+    with tempfile.TemporaryDirectory(prefix="tablesync-demo-") as temporary:
+        folder, port = Path(temporary), free_port(FLOWER_PORT)
+        config = load_config(shutil.copy(Path(__file__).with_name("pipelines.json"), folder))
+        say(f"Generating {WORK_ORDERS:,} JD Edwards work orders in {folder} ...")
+        old_system = OldSystem(folder / "jde.db")
+        with Stack(config.path, os.environ, folder) as stack:
+            stack.start(workers=2, concurrency=1, flower_port=port)
+            say(f"Starting Redis, beat, two workers and Flower (http://{LOOPBACK}:{port}).")
+            if once:
+                _check_once(config, stack, old_system)
+            else:
+                _run_until_interrupted(config, stack, old_system)
+            say("Stopping.")
+
+
+def _tick(config: Config, stack: Stack, watcher: Watcher) -> None:
+    time.sleep(_TICK_SECONDS)
+    stack.check()
+    for run in reversed(history(config, list(config.pipelines), _RECENT_RUNS)):
+        watcher.add(run)
+    watcher.poll()
+
+
+def _run_until_interrupted(config: Config, stack: Stack, old_system: OldSystem) -> None:
+    say("The source keeps changing: a mass comes first, then an incremental every 10 s. Ctrl-C stops everything.")
+    say("To look around from another terminal:")
+    say(f"  export TABLESYNC_CONFIG={config.path} {broker.URL_VARIABLE}={stack.environment[broker.URL_VARIABLE]}")
+    say(f"  {shutil.which('tablesync', path=Path(sys.executable).parent) or 'tablesync'} status\n")
+    with suppress(KeyboardInterrupt), Watcher(config) as watcher:
+        while True:
+            old_system.work()
+            _tick(config, stack, watcher)
+
+
+def _check_once(config: Config, stack: Stack, old_system: OldSystem) -> None:
+    deadline = time.monotonic() + _ONCE_LIMIT_SECONDS
+    with Watcher(config) as watcher:
+        for mode in ("mass", "incremental"):
+            since = datetime.now(UTC)
+            while _succeeded(watcher, mode, since) != set(config.pipelines):
+                if time.monotonic() > deadline:
+                    raise SyncError(f"The scheduled {mode} runs did not end within {_ONCE_LIMIT_SECONDS} s.")
+                _tick(config, stack, watcher)
+            rows, wrong = old_system.compare(config.folder / "cache.db")
+            if wrong:
+                raise SyncError(f"After the {mode} runs, {wrong:,} rows differ from the source.")
+            with watcher.aside():
+                show(f"Checked after the {mode} runs: all {rows:,} rows equal the source.")
+            for _ in range(20 if mode == "mass" else 0):
+                old_system.work()
+
+
+def _succeeded(watcher: Watcher, mode: str, since: datetime) -> set[str]:
+    if failed := [run for run in watcher.ended.values() if run.status == Status.FAILED]:
+        raise SyncError(f"The demo's {failed[0].mode} run of {failed[0].pipeline} failed.")
+    recent = [run for run in watcher.ended.values() if run.mode == mode and (mode == "mass" or run.started_at > since)]
+    return {run.pipeline for run in recent if run.status == Status.SUCCEEDED}
