@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from datetime import timedelta
 from decimal import Decimal
+from difflib import get_close_matches
 from typing import Annotated, Any
 from zoneinfo import ZoneInfo, available_timezones
 
@@ -16,7 +17,9 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     ValidationError,
+    ValidationInfo,
     WithJsonSchema,
+    field_validator,
     model_validator,
 )
 from pydantic.alias_generators import to_camel
@@ -53,6 +56,14 @@ class Model(BaseModel):
             seen.add(alias)
         return respelled
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _no_flag_for_number(cls, value: Any, info: ValidationInfo) -> Any:
+        """Pydantic takes true for 1, so `"maxShrink": true` would turn the guard off."""
+        if isinstance(value, bool) and cls.model_fields[str(info.field_name)].annotation in (int, float, float | None):
+            raise ValueError("should be a number")
+        return value
+
 
 def explain(error: ValidationError) -> Iterator[tuple[tuple[str, ...], str]]:
     """Each problem's place and message. The input is never quoted, since it may be a URL with a password."""
@@ -65,6 +76,8 @@ def explain(error: ValidationError) -> Iterator[tuple[tuple[str, ...], str]]:
             message = "is required"
         elif problem["type"] in ("model_type", "dict_type"):
             message = "should be an object, {...}"
+        elif problem["type"] == "string_too_short":
+            message = "is empty"
         yield tuple(place), message
 
 
@@ -77,6 +90,17 @@ def choose(value: Any, choices: tuple[str, ...]) -> str:
 
 def any_case(*choices: str) -> BeforeValidator:
     return BeforeValidator(lambda value: choose(value, choices))
+
+
+def written_as(pattern: str, advice: str) -> AfterValidator:
+    """Pydantic's own message for a pattern shows the regular expression."""
+
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(f"should be {advice}")
+        return text
+
+    return AfterValidator(check)
 
 
 def parse_span(text: Any) -> timedelta:
@@ -106,7 +130,10 @@ def _zone_name(name: str) -> str:
     try:
         return ZoneInfo(name).key
     except (KeyError, ValueError, OSError):
-        return choose(name, tuple(sorted(available_timezones())))
+        zones = {"Local", *available_timezones()}
+    if get_close_matches(name.title(), zones) or names.find(name, zones):
+        return choose(name, tuple(sorted(zones)))
+    raise ValueError(f'"{name}" is not known here. Write UTC, Local or an IANA name such as "America/Chicago"')
 
 
 def _scalar(value: Any) -> Any:
@@ -127,7 +154,7 @@ Span = Annotated[
 ]
 Offset = Annotated[Span, AfterValidator(_looking_back)]
 Zone = Annotated[str, AfterValidator(_zone_name)]
-Text = Annotated[str, Field(min_length=1, pattern=r"^[^\x00]*$")]
+Text = Annotated[str, Field(min_length=1), written_as(r"[^\x00]*", "text with no NUL character")]
 Scalar = Annotated[Any, AfterValidator(_scalar), WithJsonSchema({"type": ["string", "number", "boolean"]})]
 ONE_OR_MANY = BeforeValidator(_listed, json_schema_input_type=str | list[str])
 Names = Annotated[list[Text], ONE_OR_MANY]

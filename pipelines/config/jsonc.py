@@ -33,11 +33,14 @@ def read_jsonc(path: Path) -> Any:
     try:
         _check_depth(text)
         # Not strict, so that a query can span lines.
-        return json.loads(text, parse_float=Decimal, object_pairs_hook=_without_repeats, strict=False)
+        data = json.loads(text, parse_float=Decimal, object_pairs_hook=_without_repeats, strict=False)
+        # Raises for half of a surrogate pair, which JSON can spell but no message or database can hold.
+        json.dumps(data, ensure_ascii=False, default=str).encode()
     except json.JSONDecodeError as error:
         raise ConfigError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}.") from None
     except ValueError as error:
         raise ConfigError(f"{path}: {error}.") from None
+    return data
 
 
 def _blank(match: re.Match[str]) -> str:

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -40,31 +41,37 @@ def config_path(given: str | Path | None = None) -> Path:
 
 
 def load_config(given: str | Path | None = None) -> Config:
-    path = config_path(given)
-    if not path.exists():
-        raise ConfigError(f"There is no config at {path}. Name one with --config or {CONFIG_VARIABLE}.")
-    return _Loader(path).load()
+    return _Loader(config_path(given)).load()
 
 
 class WatchedConfig:
-    """The config of a long-lived process: read again when its file changes, and kept when an edit breaks it."""
+    """The config of a long-lived process: read again when a file of it changes, and kept when an edit breaks it."""
 
     def __init__(self) -> None:
         self._config: Config | None = None
-        self._stamp: object = None
+        self._stamps: dict[Path, object] = {}
 
     def current(self) -> Config:
-        path = config_path()
-        stamp = (path, path.stat().st_mtime_ns) if path.exists() else None
-        if self._config is None:
-            self._config = load_config(path)
-        elif stamp != self._stamp:
-            try:
-                self._config = load_config(path)
-            except ConfigError as error:
-                log.error("%s\nThe last good config stays in force.", error)
-        self._stamp = stamp
+        path, stamps = config_path(), self._stamps
+        if self._config and path in stamps and all(_stamp(file) == stamp for file, stamp in stamps.items()):
+            return self._config
+        loader = _Loader(path)
+        try:
+            self._config = loader.load()
+        except ConfigError as error:
+            if self._config is None:
+                raise
+            log.error("%s\nThe last good config stays in force.", error)
+        self._stamps = loader.stamps
         return self._config
+
+
+def _stamp(path: Path) -> object:
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size, status.st_ino
 
 
 def merge_under(defaults: Any, own: Any) -> Any:
@@ -89,8 +96,12 @@ class _Loader:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.problems: dict[str, None] = {}
+        # Each is taken before its file is read, so that an edit in between is noticed the next time.
+        self.stamps = {path: _stamp(path)}
 
     def load(self) -> Config:
+        if self.stamps[self.path] is None:
+            raise ConfigError(f"There is no config at {self.path}. Name one with --config or {CONFIG_VARIABLE}.")
         sections = self._sections(read_jsonc(self.path))
         self.defaults = sections.defaults
         self.table_names = self._distinct("pipelines", sections.pipelines)
@@ -140,9 +151,8 @@ class _Loader:
             return model.model_validate(merge_under(defaults, data))
         except ValidationError as error:
             for inner, message in explain(error):
-                inherited = _lookup(data, inner) is None and _lookup(defaults, inner) is not None
-                start = ("defaults",) if inherited and _lookup(defaults, inner) != {} else place
-                self._report(".".join(start + inner), message)
+                inherited = inner and _lookup(data, inner) is None and _lookup(defaults, inner) is not None
+                self._report(".".join((("defaults",) if inherited else place) + inner), message)
         return None
 
     def _resolved(self, name: str, pipeline: PipelineConfig, default_destination: str) -> PipelineConfig:
@@ -171,8 +181,10 @@ class _Loader:
     def _with_query(self, holder: Q, place: str) -> Q:
         if holder.query_file is None:
             return holder
+        file = self.path.parent / holder.query_file
+        self.stamps.setdefault(file, _stamp(file))
         try:
-            query = read_text(self.path.parent / holder.query_file)
+            query = read_text(file)
         except ConfigError as error:
             self._report(f"{place}.queryFile", str(error))
             return holder
@@ -180,7 +192,10 @@ class _Loader:
 
     def _connection(self, name: str, place: str) -> str:
         found = names.find(name, self.connection_names) or names.find(name, _IMPLICIT_CONNECTIONS)
-        if found is None and url_from_environment(name) is None:
+        if found is None and re.search("[:=@]", name):
+            # Not quoted, since it may hold a password.
+            self._report(place, "should be the name of an entry in connections. The URL goes into that entry")
+        elif found is None and url_from_environment(name) is None:
             advice = names.suggest(name, [*self.connection_names, *_IMPLICIT_CONNECTIONS])
             self._report(place, f'no connection "{name}" in connections or {url_variable(name)}. {advice}')
         return found or name.lower()

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Scalar, Text, Zone, any_case
+from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Scalar, Text, Zone, any_case, written_as
 from pipelines.config.schedule import Hours, ScheduleConfig, SyncMode
 from pipelines.config.transformers import TransformerConfig
 
@@ -44,7 +44,7 @@ class ConnectionConfig(Model):
 
 
 class ParameterConfig(Model):
-    name: str = Field(pattern=r"^[:@]?[^\W\d]\w*$")
+    name: Annotated[str, written_as(r"[:@]?[^\W\d]\w*", "a placeholder such as :since or @MinDt")]
     """The placeholder in the query, such as :since or @MinDt."""
     source: Annotated[
         Literal["offset", "until", "static", "runtime"], any_case("offset", "until", "static", "runtime")
@@ -95,7 +95,7 @@ class SourceConfig(QueryConfig):
 class ChunkingConfig(Model):
     column: Text | None = None
     """A column of the query that never changes. Default: a match column that leads an index at the source."""
-    rows: int = Field(250_000, ge=1)
+    rows: int = Field(250_000, ge=1, le=10**12)
 
 
 class DestinationOverride(Model):

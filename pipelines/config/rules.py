@@ -27,7 +27,7 @@ def errors(config: Config) -> Iterator[str]:
 
 def warnings(config: Config) -> Iterator[str]:
     for name, pipeline in config.pipelines.items():
-        notes = [*_schedule_warnings(pipeline), *_script_warnings(config, pipeline)]
+        notes = [*_schedule_warnings(pipeline), *_parameter_warnings(pipeline), *_script_warnings(config, pipeline)]
         for mode in SyncMode:
             notes += _mode_warnings(pipeline, mode)
         yield from (f"pipelines.{name}.{note}" for note in notes)
@@ -99,7 +99,8 @@ def _uses_window(pipeline: PipelineConfig, mode: SyncMode) -> bool:
 
 def _mode_warnings(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
     settings = pipeline.mode(mode)
-    windowed = settings.min_dt_offset is not None and _uses_window(pipeline, mode)
+    offsets = [schedule.min_dt_offset for schedule in pipeline.schedule.values() if schedule.mode is mode]
+    windowed = any(offset is not None for offset in [settings.min_dt_offset, *offsets]) and _uses_window(pipeline, mode)
     if mode is SyncMode.INCREMENTAL and windowed and settings.pre_purge and not settings.purge_where:
         yield f"syncModes.{mode}.prePurge: each run will delete the rows that did not change within its window"
 
@@ -109,7 +110,12 @@ def _schedule_warnings(pipeline: PipelineConfig) -> Iterator[str]:
         mode = SyncMode(str(schedule.mode))
         if pipeline.destination_in(mode).type == "bulkImport" and not pipeline.mode(mode).pre_purge:
             yield f"schedule.{name}: {mode} appends, so rows that are read again arrive again. Set prePurge, or merge"
+
+
+def _parameter_warnings(pipeline: PipelineConfig) -> Iterator[str]:
     for key, parameter in pipeline.source.parameters.items():
+        if parameter.source == "static" and parameter.format:
+            yield f"source.parameters.{key}.format: is ignored, since a static value is bound as it is written"
         if pipeline.schedule and parameter.source == "runtime" and parameter.value is None:
             yield f'source.parameters.{key}: scheduled runs will fail, as nobody passes it. Give it a default "value"'
 

@@ -1,7 +1,7 @@
 """When a table is due, and when its source may not be read."""
 
 import re
-from datetime import UTC, datetime, time, timedelta
+from datetime import UTC, datetime, timedelta
 from enum import StrEnum
 from typing import Annotated, Any, Self
 from zoneinfo import ZoneInfo
@@ -56,7 +56,10 @@ class ScheduleConfig(Model):
         """The last due time at or before now. It follows from the clock alone, so every process agrees on it."""
         if self.every is not None:
             return now - (now - _EPOCH) % self.every
-        start = (now + _SECOND).astimezone(ZoneInfo(zone))
+        local = (now + _SECOND).astimezone(ZoneInfo(zone))
+        # In a repeated hour, a slot that is past may be later on the wall clock. So look back from beyond that hour.
+        repeat = local.astimezone(UTC) - local.replace(fold=0).astimezone(UTC)
+        start = (now + _SECOND + repeat).astimezone(local.tzinfo)
         slots = (slot.astimezone(UTC) for slot in CronSim(str(self.cron), start, reverse=True))
         return next(slot for slot in slots if slot <= now)
 
@@ -86,12 +89,15 @@ Hours = Annotated[str, AfterValidator(_valid_hours)]
 
 def blackout_end(blackout: list[str], now: datetime, zone: str) -> datetime | None:
     """When the blackout that covers now ends, if one does."""
-    local = now.astimezone(ZoneInfo(zone))
-    minute = local.hour * 60 + local.minute
-    for start, length in map(_minutes, blackout):
-        elapsed = (minute - start) % _MINUTES_A_DAY
-        if elapsed < length:
-            midnight = datetime.combine(local.date(), time(), local.tzinfo)
-            end = (midnight + timedelta(minutes=minute + length - elapsed)).replace(fold=local.fold)
-            return max(end.astimezone(UTC), now + _SECOND)
-    return None
+    spans = [_minutes(hours) for hours in blackout]
+
+    def is_covered(moment: datetime) -> bool:
+        local = moment.astimezone(ZoneInfo(zone))
+        return any((local.hour * 60 + local.minute - start) % _MINUTES_A_DAY < length for start, length in spans)
+
+    if not is_covered(now):
+        return None
+    # Minute by minute, because hours may adjoin and the clocks may change. Hours that never end give two days.
+    this_minute = now.astimezone(UTC).replace(second=0, microsecond=0)
+    minutes = (this_minute + timedelta(minutes=count) for count in range(1, 2 * _MINUTES_A_DAY))
+    return next((minute for minute in minutes if not is_covered(minute)), this_minute + timedelta(days=2))

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import AfterValidator, Field, PlainValidator, SerializeAsAny, model_validator
 
-from pipelines.config.base import Model, Names, Scalar, Text, Zone, any_case, choose
+from pipelines.config.base import Model, Names, Scalar, Text, Zone, any_case, choose, written_as
 from pipelines.values.types import ColumnType, parse_type
 
 _MOST_DIGITS = 1000
@@ -118,7 +118,7 @@ class PythonConfig(Model):
     """Calls your function with each Arrow batch."""
 
     type: Literal["python"]
-    function: str = Field(pattern=r"^\w+(\.\w+)*[:.]\w+$")
+    function: Annotated[str, written_as(r"\w+(\.\w+)*[:.]\w+", "module:function, such as cleaning:fix_names")]
     """`module:function`. The module is looked for beside the config first."""
     options: dict[str, Any] = {}
     """Passed to the function as keyword arguments."""

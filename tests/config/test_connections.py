@@ -1,0 +1,92 @@
+"""Connections, and where their URLs come from."""
+
+import pytest
+from sqlalchemy.engine import make_url
+
+from pipelines.engines import engine_for
+from pipelines.errors import ConfigError
+
+URL = "postgresql://sync:hunter2@127.0.0.1/erp"
+
+
+def test_a_url_is_needed_only_when_it_is_used(file):
+    config = file.load(connections={"erp": {"url": "${TABLESYNC_TEST_URL}"}})
+    with pytest.raises(ConfigError, match=r"connections\.jde\.url, or TABLESYNC_CONNECTIONS__JDE"):
+        config.url("jde")
+    with pytest.raises(ConfigError, match='"erp" needs TABLESYNC_TEST_URL'):
+        config.url("erp")
+
+
+@pytest.mark.parametrize("variable", ["TABLESYNC_CONNECTIONS__OLD_ERP", "Tablesync_Connections__Old_Erp"])
+def test_the_environment_wins(file, monkeypatch, variable):
+    config = file.load(connections={"old-erp": {"url": "sqlite:///file.db"}})
+    assert config.url("old-erp") == "sqlite:///file.db"
+    monkeypatch.setenv(variable, URL)
+    assert config.url("old-erp") == URL
+
+
+def test_a_connection_can_exist_in_the_environment_alone(file, monkeypatch):
+    monkeypatch.setenv("TABLESYNC_CONNECTIONS__ERP", URL)
+    config = file.load({"source": {"connection": "Erp"}})
+    assert config.url(config.pipelines["Orders"].source.connection) == URL
+
+
+def test_a_variable_can_hold_the_whole_url_or_a_raw_password(file, monkeypatch):
+    monkeypatch.setenv("WHOLE", f"{URL}\n")
+    monkeypatch.setenv("SECRET", "p@ss/w:rd%40 ${WHOLE}")
+    config = file.load(connections={"a": {"url": "${WHOLE}"}, "b": {"url": URL.replace("hunter2", "${SECRET}")}})
+    assert config.url("a") == URL
+    assert make_url(config.url("b")).password == "p@ss/w:rd%40 ${WHOLE}"
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"connections": {"erp": URL}},
+        {"connections": {"erp": {"uri": URL}}},
+        {"connections": {"erp": {"url": [URL]}}},
+        {"connections": {"erp": {"url": URL, "timezone": 1}}},
+        {"connections": [URL]},
+        {"settings": {"defaultDestination": URL}},
+        {"orders": {"source": {"connection": URL}}},
+        {"orders": {"destination": {"connection": "Server=db;User Id=sync;Password=hunter2"}}},
+        {"text": f'{{"connections": {{"erp": {{"url": "{URL}" oops'},
+    ],
+)
+def test_no_report_shows_a_password(file, mistake):
+    assert "hunter2" not in str(file.error(**mistake)).lower()
+
+
+def test_a_printed_config_shows_no_password(file):
+    assert "hunter2" not in repr(file.load(connections={"erp": {"url": URL}}))
+
+
+@pytest.mark.parametrize(
+    "url", ["sync:hunter2@127.0.0.1", "postgresql://sync:a@hunter2@127.0.0.1/erp", "db2://sync:hunter2@127.0.0.1/erp"]
+)
+def test_an_unusable_url_is_refused_without_its_password(file, url):
+    with pytest.raises(ConfigError, match='"erp"') as caught:
+        engine_for(file.load(connections={"erp": {"url": url}}), "erp")
+    assert "hunter2" not in str(caught.value)
+
+
+def test_a_destination_is_its_own_else_the_default(file):
+    sections = {"settings": {"defaultDestination": "CACHE"}, "connections": {"cache": {}, "mart": {}}}
+    assert file.load(**sections).destinations == ["cache"]
+    assert file.load({"destination": {"connection": "Mart"}}, **sections).destinations == ["mart"]
+    assert file.problem(settings={"defaultDestination": "cache"}).startswith("settings.defaultDestination: no conn")
+
+
+def test_a_zone_is_the_connections_else_the_settings(file):
+    config = file.load(settings={"timezone": "america/chicago"}, connections={"erp": {"timezone": "Europe/Paris"}})
+    assert (config.timezone("erp"), config.timezone("jde")) == ("Europe/Paris", "America/Chicago")
+
+
+def test_local_is_the_machines_zone(file, monkeypatch):
+    monkeypatch.setattr("pipelines.config.base.get_localzone_name", lambda: "Asia/Tokyo")
+    assert file.load(settings={"timezone": "local"}).settings.timezone == "Asia/Tokyo"
+
+
+@pytest.mark.parametrize("zone", ["America", "../UTC", "Central Standard Time", ""])
+def test_an_unknown_zone_is_refused(file, zone):
+    assert file.problem(settings={"timezone": zone}).startswith("settings.timezone: ")
