@@ -46,6 +46,14 @@ class Fit:
         return Table(self.table, self.columns, (self.key,) if self.key else ())
 
 
+def updatable(wanted: Sequence[str], columns: Sequence[TableColumn], key: Sequence[str]) -> tuple[str, ...]:
+    """Never an identity, and a key column only if it can match a value that is spelled differently."""
+    fixed = {
+        column.name for column in columns if column.identity or (column.name in key and not column.may_match_loosely)
+    }
+    return tuple(name for name in wanted if name not in fixed)
+
+
 class Fitting:
     def __init__(
         self, session: Session, engine: Engine, config: DestinationConfig, columns: Sequence[Column], loose: bool
@@ -66,7 +74,7 @@ class Fitting:
         inserted = self._chosen("insertColumns", config.insert_columns)
         updated = self._chosen("updateColumns", config.update_columns) if config.type == "bulkMerge" else []
         excluded = self._excluded()
-        updated = [name for name in updated if name not in excluded and name not in key]
+        updated = [name for name in updated if name not in excluded]
         needed = {*key, *newest_by, *inserted, *updated}
         placed = {
             name: placement
@@ -81,14 +89,14 @@ class Fitting:
             return tuple(dict.fromkeys(placed[name].column.name for name in chosen if name in placed))
 
         staged = there(list(placed))
-        identities = {placement.column.name for placement in placed.values() if placement.column.identity}
+        columns = [placement.column for placement in placed.values()]
         return Fit(
             table=self._name,
             placements=tuple(placed.values()),
             key=there(key),
             newest_by=there(newest_by),
             inserted=there(inserted),
-            updated=tuple(name for name in there(updated) if name not in identities),
+            updated=updatable(there(updated), columns, there(key)),
             new_columns=tuple(name for name in staged if name not in self._existing),
             creates=self.table is None,
             checks=tuple(check for check in (self.table.checks if self.table else ()) if {*check.columns} <= {*staged}),

@@ -14,7 +14,7 @@ def update_changed(session: Session, table: Table, staged: KeySet, columns: Sequ
     changed = session.differs(*([f"{alias}.{quote(name)}" for name in columns] for alias in ("target", "source")))
     return sum(
         session.execute(
-            f"UPDATE {qualify(table.name)} AS target SET {assignments} FROM {qualify(staged.table)} AS source "
+            f"{session.update_of(table)} AS target SET {assignments} FROM {qualify(staged.table)} AS source "
             f"WHERE {pattern.joins('target', 'source')} AND {changed} AND ({when or '1 = 1'})"
         )
         for pattern in staged.patterns

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from pipelines.config.models import DestinationConfig, ModeConfig
-from pipelines.destinations.fit import Fit
+from pipelines.destinations.fit import Fit, updatable
 from pipelines.engines.base import Session
 from pipelines.engines.catalog import Table
 from pipelines.errors import SyncError
@@ -48,6 +48,4 @@ def _keyed_refresh(table: Table, fit: Fit) -> Choice:
     key = fit.key or next((key for key in table.unique_keys if set(key) <= set(fit.inserted)), ())
     if not key:
         raise SyncError(f"{table.name} must be refreshed by key, because {reason}. Set matchColumns.")
-    identities = {column.name for column in table.columns if column.identity}
-    updated = tuple(name for name in fit.inserted if name not in key and name not in identities)
-    return Choice(Method.MERGE_AND_DELETE, reason, key, updated)
+    return Choice(Method.MERGE_AND_DELETE, reason, key, updatable(fit.inserted, table.columns, key))

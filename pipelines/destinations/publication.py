@@ -4,16 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from pipelines import names
 from pipelines.config.models import DestinationConfig, ModeConfig
 from pipelines.destinations import merge
+from pipelines.destinations.conditions import condition
 from pipelines.destinations.duplicates import remove_duplicates
 from pipelines.destinations.fit import Fit
 from pipelines.destinations.keys import LABEL, KeySet, stage_keys
 from pipelines.destinations.methods import Choice, Method, choose
 from pipelines.destinations.purge import Purge, apply_guards
-from pipelines.engines.base import Session, Statement, qualify, quote, quote_all
-from pipelines.engines.catalog import Table, TableName
+from pipelines.engines.base import Session, Statement, qualify, quote_all
+from pipelines.engines.catalog import Table, TableColumn, TableName
 from pipelines.errors import SyncError
 from pipelines.sqltext import Sql, Syntax
 
@@ -27,16 +27,12 @@ class Counts:
     deleted: int = 0
 
 
-def condition(text: str, option: str, syntax: Syntax, table: Table, fit: Fit) -> Sql:
-    """The user's condition, with each source.column and target.column spelled as the table has it."""
-
-    def spell(alias: str, column: str) -> str:
-        among, place = (
-            (fit.names, "the loaded columns") if alias == "source" else ([*table.by_name, *fit.names], table.name)
-        )
-        return quote(names.require(column, dict.fromkeys(among), wanted_by=option, place=str(place)))
-
-    return Sql(Sql(text, syntax).respell_columns(("source", "target"), spell), syntax)
+def _change(staged: TableColumn, now: TableColumn | None) -> str | None:
+    if now is None:
+        return "is gone"
+    if not (now.type.is_declared_as(staged.type) or now.type.holds(staged.type)):
+        return f"is now {now.type}, not {staged.type}"
+    return "has another collation" if now.collation != staged.collation else None
 
 
 class Publication:
@@ -73,8 +69,10 @@ class Publication:
         if choice.method is not Method.APPEND:
             self._session.lock_out_writers(table)
         if self._mode.pre_purge:
-            kept = self._spare(rejected) if rejected else 0
-            self._before = self._purge(table).count()
+            self._spare(rejected)
+            purge = self._purge(table)
+            self._before = purge.count()
+            kept = self._before - purge.count(self._spared) if self._spared else 0
             apply_guards(table, self._mode, self._before, self._rows, kept)
 
     def staged_among(self, keys: Keys) -> set[str]:
@@ -91,11 +89,12 @@ class Publication:
         if choice.method is Method.APPEND:
             counts = Counts(inserted=self._insert_all(table))
         elif choice.method in (Method.MERGE, Method.MERGE_AND_DELETE):
-            counts = self._merge(table, choice)
+            with self._session.naming_violations(table, self._staging, choice.key):
+                counts = self._merge(table, choice)
         else:
             counts = self._replace(table, choice, self._purge(table).count() if after_scripts else self._before)
-        if counts.inserted:
-            self._session.advance_generated_ids(table)
+        if counts.inserted or counts.updated:
+            self._session.advance_generated_ids(table, [*self._fit.inserted, *choice.updated])
         if self._mode.pre_purge and not self._swapped:
             self._session.analyze(table.name)
         for name in self._helpers + [self._staging] * (not self._swapped):
@@ -123,9 +122,7 @@ class Publication:
         if table is None:
             raise SyncError(f"{self._fit.table} was dropped during the run.")
         for column in self._fit.columns:
-            now = table.by_name.get(column.name)
-            if now is None or not (now.type.is_declared_as(column.type) or now.type.holds(column.type)):
-                change = f"is now {now.type}, not {column.type}" if now else "is gone"
+            if change := _change(column, table.by_name.get(column.name)):
                 raise SyncError(f'{table.name} changed during the run: column "{column.name}" {change}. Sync again.')
         return table
 
@@ -143,11 +140,10 @@ class Publication:
         self._helpers.append(name)
         return stage_keys(self._session, name, self._keys(self._fit.key), keys)
 
-    def _spare(self, rejected: Keys) -> int:
+    def _spare(self, rejected: Keys) -> None:
         superseded = self.staged_among(rejected)
         keys = {label: key for label, key in rejected.items() if label not in superseded}
         self._spared = [self._key_table(keys)] if keys else []
-        return len(keys)
 
     def _condition(self, text: str | None, option: str, table: Table) -> Sql | None:
         return condition(text, option, self._syntax, table, self._fit) if text else None
@@ -159,7 +155,8 @@ class Publication:
 
     def _insert_all(self, table: Table) -> int:
         insert = self._session.insert_into(table, self._fit.inserted)
-        self._session.execute(f"{insert} SELECT {quote_all(self._fit.inserted)} FROM {qualify(self._staging)}")
+        with self._session.naming_violations(table, self._staging, ()):
+            self._session.execute(f"{insert} SELECT {quote_all(self._fit.inserted)} FROM {qualify(self._staging)}")
         # The statement's own count leaves out rows that a trigger routes elsewhere.
         return self._rows
 
@@ -187,5 +184,4 @@ class Publication:
             "inserted": lambda: merge.insert_new(self._session, table, staged, self._fit.inserted),
         }
         # This order frees unique values before they are taken. Rows that refer to each other need the reverse.
-        refers_to_itself = any(reference.child == table.name for reference in table.references)
-        return Counts(**{name: steps[name]() for name in (reversed(steps) if refers_to_itself else steps)})
+        return Counts(**{name: steps[name]() for name in (reversed(steps) if table.refers_to_itself else steps)})

@@ -33,14 +33,24 @@ class Purge:
         self._arguments = scope.arguments if scope else {}
         self._target = f"{qualify(table.name)} AS target"
 
-    def count(self) -> int:
-        return self._session.count(f"{self._target} WHERE {self._scope}", self._arguments)
+    def _all_but(self, spared: Sequence[KeySet]) -> str:
+        return " AND ".join([self._scope, *(keys.lacks("target") for keys in spared)])
+
+    def count(self, spared: Sequence[KeySet] = ()) -> int:
+        return self._session.count(f"{self._target} WHERE {self._all_but(spared)}", self._arguments)
 
     def delete_all_but(self, spared: Sequence[KeySet]) -> int:
-        doomed = " AND ".join([self._scope, *(keys.lacks("target") for keys in spared)])
+        doomed = self._all_but(spared)
         for reference in self._table.references:
             self._refuse_orphans(reference, doomed)
-        return self._session.execute(f"DELETE FROM {self._target} WHERE {doomed}", self._arguments)
+        delete = f"DELETE FROM {self._target} WHERE {doomed}"
+        if not self._table.refers_to_itself:
+            return self._session.execute(delete, self._arguments)
+        # The statement's own count may leave out rows that a cascade reached first.
+        deleted = self.count(spared)
+        self._session.allow_deleting_families()
+        self._session.execute(delete, self._arguments)
+        return deleted
 
     def _refuse_orphans(self, reference: Reference, doomed: str) -> None:
         """Checked here, because ON DELETE CASCADE or SET NULL would let the database change the children."""

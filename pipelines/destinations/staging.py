@@ -13,6 +13,7 @@ from pipelines.engines.base import Engine, Session, qualify, quote_all
 from pipelines.engines.catalog import Table, TableName
 from pipelines.values.convert import as_text, convert
 from pipelines.values.rows import Rows
+from pipelines.values.types import Kind
 
 
 def short_id(run_id: str) -> str:
@@ -32,8 +33,12 @@ def create_staging(session: Session, name: TableName, fit: Fit, method: Method) 
 
 def can_carry_over(old: Fit, new: Fit) -> bool:
     """Whether rows staged for the old fit are right for the new one, as after a column was widened."""
-    return (old.table, old.names, old.key) == (new.table, new.names, new.key) and all(
-        (now.source == was.source and now.column.type.holds(was.column.type))
+    if (old.table, old.names, old.key) != (new.table, new.names, new.key) or not set(new.checks) <= set(old.checks):
+        return False
+    return all(
+        now.source == was.source
+        and now.column.type.holds(was.column.type)
+        and (now.column.nullable or not was.column.nullable)
         for was, now in zip(old.placements, new.placements, strict=True)
     )
 
@@ -69,8 +74,11 @@ def key_of(rows: Rows, row: int, fit: Fit) -> dict[str, Any] | None:
     if not fit.key or row >= len(rows) or any(row in rows.blanked[name] for name in fit.key):
         return None
     key = {}
+    whole = {column.name for column in fit.columns if column.type.kind is Kind.INTEGER}
     for name in fit.key:
         value = rows.columns[name][row : row + 1]
+        # A number that goes in as it was read is still text here.
+        value = value.cast(pa.int64()) if name in whole else value
         spelled = pa.types.is_temporal(value.type) or pa.types.is_decimal(value.type) or value.type == pa.float32()
         key[name] = (as_text(value) if spelled else value)[0].as_py()
     return key

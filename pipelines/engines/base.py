@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from datetime import datetime
 from enum import Enum, auto
@@ -199,6 +199,18 @@ class Session(ABC):
     def insert_into(self, table: Table, columns: Sequence[str]) -> str:
         """The start of an INSERT that keeps the given identity values and drops no row."""
 
+    def update_of(self, table: Table) -> str:
+        """The start of an UPDATE that drops no row."""
+        return f"UPDATE {qualify(table.name)}"
+
+    def naming_violations(self, table: Table, staging: TableName, key: Sequence[str]) -> AbstractContextManager[None]:
+        """Adds the values that broke a key to the error, where the engine does not. `key` is that of a merge."""
+        return nullcontext()
+
+    @abstractmethod
+    def allow_deleting_families(self) -> None:
+        """Lets one DELETE remove a row together with the rows that refer to it."""
+
     @abstractmethod
     def empty(self, table: Table) -> None: ...
 
@@ -212,7 +224,7 @@ class Session(ABC):
     def reindex(self, table: TableName) -> None: ...
 
     @abstractmethod
-    def advance_generated_ids(self, table: Table) -> None: ...
+    def advance_generated_ids(self, table: Table, columns: Sequence[str]) -> None: ...
 
     @abstractmethod
     def swap_obstacle(self, table: TableName) -> str | None:

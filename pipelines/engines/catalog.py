@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from pipelines.errors import UsageError
 from pipelines.sqltext import Syntax, tokenize
-from pipelines.values.types import Column
+from pipelines.values.types import Column, Kind
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,11 @@ class TableColumn(Column):
     # As SQL spells it, where it is not the default.
     collation: str | None = None
 
+    @property
+    def may_match_loosely(self) -> bool:
+        """Whether two spellings can be equal here, as under a case-blind collation."""
+        return self.collation is not None or self.type.kind is Kind.OTHER
+
 
 @dataclass(frozen=True)
 class Check:
@@ -61,6 +66,10 @@ class Table:
     unique_keys: tuple[tuple[str, ...], ...] = ()
     checks: tuple[Check, ...] = ()
     references: tuple[Reference, ...] = ()
+
+    @property
+    def refers_to_itself(self) -> bool:
+        return any(reference.child == self.name for reference in self.references)
 
     @property
     def by_name(self) -> dict[str, TableColumn]:

@@ -9,9 +9,9 @@ from pipelines.config import parameters
 from pipelines.config.config import Config
 from pipelines.config.parameters import Window
 from pipelines.config.schedule import SyncMode
+from pipelines.destinations.conditions import check_conditions
 from pipelines.destinations.fit import Fit, Fitting
 from pipelines.destinations.methods import Method, choose
-from pipelines.destinations.publication import condition
 from pipelines.engines import engine_for
 from pipelines.engines.base import Access, Engine
 from pipelines.engines.catalog import TableName
@@ -90,9 +90,9 @@ def make_plan(
         fit = fitting.fit()
         table = fitting.table or fit.table_to_create()
         choice = choose(session, table, fit, order.mode, order.destination)
-    for option, text in (("updateWhen", order.mode.update_when), ("purgeWhere", order.mode.purge_where)):
-        if text:
-            condition(text, option, engine.syntax, table, fit)
+        # Until the publish, the table may lack columns, and pre-scripts may not have made what a condition uses.
+        final = not (fit.new_columns or order.pipeline.pre_scripts)
+        check_conditions(engine, session, table, fit, order.mode, scope.values, compile_them=final)
     return Plan(scope, tuple(columns), fit, choice.method, "it is new" if fit.creates else choice.reason), chain
 
 

@@ -75,11 +75,12 @@ def _resume(attempt: Attempt) -> bool:
     old = Plan.of(failed)
     with closing(query_source(config, order, old.scope)) as source:
         plan, _ = make_plan(config, attempt.ledger.engine, order, old.scope, source, source.columns())
-    if not staging.can_carry_over(old.fit, plan.fit) or failed.rows_rejected > order.pipeline.max_rejected:
+    still_right = _reads_alike(old, plan) and staging.can_carry_over(old.fit, plan.fit)
+    if not still_right or failed.rows_rejected > order.pipeline.max_rejected:
         return False
     with attempt.transaction(Access.PUBLISH) as books:
         # Locks the row, so that the sweeper does not drop the staging table under us.
-        gone = books.runs.update(failed.id, id=failed.id).staging is None
+        gone = books.runs.update(failed.id, id=failed.id).staging is None or not books.session.exists(failed.staging)
         if gone or books.runs.published_since(failed.destination, old.scope.planned_at):
             return False
         chunks = [
@@ -92,6 +93,14 @@ def _resume(attempt: Attempt) -> bool:
         books.runs.update(failed.id, staging_schema=None, staging_table=None)
         _begin_loading(attempt, books, plan, chunks, failed)
     return True
+
+
+def _reads_alike(old: Plan, new: Plan) -> bool:
+    """A column of another type sorts differently, so the old ranges would miss rows or read them twice."""
+    types = {column.name: column.type for column in new.source_columns}
+    return [column.name for column in old.source_columns] == list(types) and all(
+        types[column.name].holds(column.type) for column in old.source_columns
+    )
 
 
 def _staged_by(order: Order) -> object:

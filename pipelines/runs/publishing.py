@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pipelines.config.models import ModeConfig
 from pipelines.config.schedule import SyncMode
 from pipelines.destinations.publication import Counts, Keys, Publication
-from pipelines.engines.base import Access, quote_all
+from pipelines.engines.base import Access, Session, quote
 from pipelines.ledger import Books
 from pipelines.ledger.jobs import FINISH, Job
 from pipelines.ledger.rejects import Reject
@@ -27,7 +27,7 @@ def publish(attempt: Attempt) -> None:
         session.limit_lock_waits(attempt.config.settings.lock_wait_seconds)
         started = time.perf_counter()
         publication = Publication(
-            session, syntax, plan.fit, run.staging, _mode(attempt, plan), order.destination, plan.scope.values
+            session, syntax, plan.fit, run.staging, _mode(attempt, session, plan), order.destination, plan.scope.values
         )
         rejected = books.rejects.of_run(run.id) if run.rows_rejected else []
         publication.prepare(run.rows_staged, _keys(rejected))
@@ -55,12 +55,16 @@ def finish(attempt: Attempt) -> None:
         end_run(books, attempt.finish(books), Status.SUCCEEDED)
 
 
-def _mode(attempt: Attempt, plan: Plan) -> ModeConfig:
+def _mode(attempt: Attempt, session: Session, plan: Plan) -> ModeConfig:
     """A replayed row was read long ago, so it must not overwrite a newer version."""
     mode = attempt.order.mode
     if not (plan.replayed and plan.fit.newest_by):
         return mode
-    target, source = (quote_all(plan.fit.newest_by, alias) for alias in ("target", "source"))
+    types = {column.name: column.type for column in plan.fit.columns}
+    target, source = (
+        ", ".join(session.sort_key(f"{alias}.{quote(name)}", types[name]) for name in plan.fit.newest_by)
+        for alias in ("target", "source")
+    )
     not_newer = f"CASE WHEN ({target}) > ({source}) THEN 0 ELSE 1 END = 1"
     own = f" AND ({mode.update_when.rstrip().rstrip(';')}\n)" if mode.update_when else ""
     return mode.model_copy(update={"update_when": not_newer + own})

@@ -13,8 +13,8 @@ from pipelines.engines.base import Access, Engine, Reader, Session
 from pipelines.engines.postgresql import types
 from pipelines.engines.postgresql.failures import translating
 from pipelines.engines.postgresql.reader import PostgresReader
-from pipelines.engines.postgresql.session import PostgresSession, driver_connection
-from pipelines.sqltext import Sql, Syntax
+from pipelines.engines.postgresql.session import SYNTAX, PostgresSession, driver_connection
+from pipelines.sqltext import Sql
 from pipelines.values.types import ColumnType
 
 # Keepalives notice a dead server or a cut link within about a minute.
@@ -39,7 +39,7 @@ WHERE starts_with(application_name, %(prefix)s) AND pid <> pg_backend_pid() AND 
 
 class PostgresEngine(Engine):
     name = types.NAME
-    syntax = Syntax(bracket_names=False, nested_comments=True)
+    syntax = SYNTAX
 
     def __init__(self, connection: str, url: sa.URL, folder: Path, lease_seconds: float) -> None:
         self.connection = connection

@@ -2,6 +2,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from itertools import pairwise
 from typing import Any
 
 import psycopg
@@ -14,15 +15,24 @@ from pipelines.engines.catalog import Table, TableName
 from pipelines.engines.postgresql import inspection, swap, types
 from pipelines.engines.postgresql.failures import message_of
 from pipelines.errors import RefusedDataError, SyncError
-from pipelines.sqltext import Sql
+from pipelines.sqltext import Sql, Syntax
 from pipelines.values.types import Column, ColumnType, parse_type
 
+SYNTAX = Syntax(bracket_names=False, nested_comments=True)
 _MIGRATION_LOCK = int.from_bytes(b"tblsync")
 _NULLS_NOT_DISTINCT_SINCE = 150000
 _SEQUENCES = """
 SELECT attname, sequence FROM pg_attribute, pg_get_serial_sequence(%(table)s, attname) sequence, pg_sequence
 WHERE attrelid = %(table)s::regclass AND attnum > 0 AND NOT attisdropped
-  AND seqrelid = sequence::regclass AND seqincrement > 0
+  AND seqrelid = sequence::regclass AND seqincrement > 0 AND attname = ANY(%(columns)s)
+"""
+# TRUNCATE would pass by the triggers and rules that wait for a DELETE (bit 8 of tgtype), and by row security.
+_MAY_TRUNCATE = """
+SELECT has_table_privilege(c.oid, 'TRUNCATE') AND NOT row_security_active(c.oid)
+   AND NOT EXISTS (SELECT FROM pg_rewrite WHERE ev_class = c.oid AND ev_type = '4')
+   AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgtype & 8 <> 0
+                   AND (tgrelid = c.oid OR tgrelid IN (SELECT relid FROM pg_partition_tree(c.oid))))
+FROM pg_class c WHERE c.oid = %(table)s::regclass
 """
 
 
@@ -30,6 +40,12 @@ def driver_connection(connection: sa.Connection) -> psycopg.Connection[Any]:
     driver = connection.connection.driver_connection
     assert isinstance(driver, psycopg.Connection)
     return driver
+
+
+def _ends_transaction(script: Sql) -> bool:
+    """The body of a BEGIN ATOMIC routine closes with an END of its own."""
+    bodies = sum((first.key, second.key) == ("BEGIN", "ATOMIC") for first, second in pairwise(script.tokens))
+    return script.statement_starts.count("END") > bodies or bool({"COMMIT", "ABORT"} & set(script.statement_starts))
 
 
 class PostgresSession(Session):
@@ -51,6 +67,8 @@ class PostgresSession(Session):
         return Statement(types.bind(self._driver, sql, values))
 
     def run_script(self, script: str) -> None:
+        if _ends_transaction(Sql(script, SYNTAX)):
+            raise SyncError('A script would end the publish transaction. Give it "transaction": false.')
         # A script may change session settings, so its connection never returns to the pool.
         if not self.sql.connection.is_detached:
             self.sql.detach()
@@ -123,8 +141,11 @@ class PostgresSession(Session):
     def insert_into(self, table: Table, columns: Sequence[str]) -> str:
         return f"INSERT INTO {qualify(table.name)} ({quote_all(columns)}) OVERRIDING SYSTEM VALUE"
 
+    def allow_deleting_families(self) -> None:
+        """Foreign keys are checked when the statement has ended."""
+
     def empty(self, table: Table) -> None:
-        [(allowed,)] = self.rows("SELECT has_table_privilege(%(table)s, 'TRUNCATE')", {"table": qualify(table.name)})
+        [(allowed,)] = self.rows(_MAY_TRUNCATE, {"table": qualify(table.name)})
         self.execute(f"{'TRUNCATE' if allowed and not table.references else 'DELETE FROM'} {qualify(table.name)}")
 
     def analyze(self, table: TableName) -> None:
@@ -136,8 +157,8 @@ class PostgresSession(Session):
         for (part,) in self.rows(parts, {"table": qualify(table)}) or [(qualify(table),)]:
             self.execute(f"REINDEX TABLE {part}")
 
-    def advance_generated_ids(self, table: Table) -> None:
-        for column, sequence in self.rows(_SEQUENCES, {"table": qualify(table.name)}):
+    def advance_generated_ids(self, table: Table, columns: Sequence[str]) -> None:
+        for column, sequence in self.rows(_SEQUENCES, {"table": qualify(table.name), "columns": list(columns)}):
             self.execute(
                 f"SELECT setval({types.literal(self._driver, sequence)}, highest) "
                 f"FROM (SELECT max({quote(column)})::bigint AS highest FROM {qualify(table.name)}) ids, {sequence} "

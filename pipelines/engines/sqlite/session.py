@@ -1,5 +1,6 @@
 import sqlite3
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,6 +10,7 @@ import sqlalchemy as sa
 from pipelines.engines.base import Session, Statement, qualify, quote, quote_all
 from pipelines.engines.catalog import Table, TableName
 from pipelines.engines.sqlite import inspection, types
+from pipelines.engines.sqlite.violations import Violations
 from pipelines.errors import RefusedDataError, SyncError, UsageError
 from pipelines.sqltext import Sql
 from pipelines.values.types import Column, ColumnType, Kind
@@ -120,11 +122,30 @@ class SqliteSession(Session):
     def sort_key(self, expression: str, column_type: ColumnType) -> str:
         return f"CAST({expression} AS NUMERIC)" if column_type.kind is Kind.DECIMAL else expression
 
-    def insert_into(self, table: Table, columns: Sequence[str]) -> str:
+    def _strictly(self, verb: str, table: Table) -> str:
         # ON CONFLICT IGNORE or REPLACE in the table would drop rows unseen. OR ABORT also overrides the
         # statements of triggers, so it is used only then.
         lenient = Sql(inspection.find(self._driver, table.name.name)[2], types.SYNTAX).has("CONFLICT")
-        return f"INSERT {'OR ABORT ' * lenient}INTO {qualify(table.name)} ({quote_all(columns)})"
+        return f"{verb} OR ABORT" if lenient else verb
+
+    def insert_into(self, table: Table, columns: Sequence[str]) -> str:
+        return f"{self._strictly('INSERT', table)} INTO {qualify(table.name)} ({quote_all(columns)})"
+
+    def update_of(self, table: Table) -> str:
+        return f"{self._strictly('UPDATE', table)} {qualify(table.name)}"
+
+    @contextmanager
+    def naming_violations(self, table: Table, staging: TableName, key: Sequence[str]) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.IntegrityError as error:
+            message = f"{str(error).rstrip('.')}."
+            error.args = (f"{message} {Violations(self, table, staging, key).explain(message)}".strip(),)
+            raise
+
+    def allow_deleting_families(self) -> None:
+        # ON DELETE RESTRICT is otherwise checked row by row. This lasts until the commit, which checks every key.
+        self.execute("PRAGMA defer_foreign_keys = ON")
 
     def empty(self, table: Table) -> None:
         self.execute(f"DELETE FROM {qualify(table.name)}")
@@ -138,7 +159,7 @@ class SqliteSession(Session):
     def reindex(self, table: TableName) -> None:
         self.execute(f"REINDEX main.{quote(table.name)}")
 
-    def advance_generated_ids(self, table: Table) -> None:
+    def advance_generated_ids(self, table: Table, columns: Sequence[str]) -> None:
         """The next id always follows the greatest one."""
 
     def swap_obstacle(self, table: TableName) -> str | None:

@@ -1,0 +1,91 @@
+"""The ledger's format, its migrations, and what it must never hold."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.runtime.migration import MigrationContext
+
+from pipelines.ledger import ledger_for, migrations, tables
+from tests.contract.writing import NEW, create, one_source, rows_of, to_postgresql
+from tests.support.servers import PASSWORD
+
+
+@pytest.fixture
+def ledger(project, source):
+    create(source, rows=NEW)
+    project.pipeline()
+    return ledger_for(project.loaded(), "cache")
+
+
+def differences(ledger):
+    options = {"compare_type": True, "include_name": lambda name, *_: name != "tablesync_version"}
+    with ledger.reading() as books:
+        connection = books.session.sql
+        found = compare_metadata(MigrationContext.configure(connection, opts=options), tables.metadata)
+        for table in tables.metadata.tables.values():
+            key = connection.dialect.get_pk_constraint(connection, table.name)["constrained_columns"]
+            found += [table.name] * (key != table.primary_key.columns.keys())
+    return found
+
+
+@one_source
+def test_the_migrations_build_the_tables_that_the_code_uses(ledger):
+    assert ledger.migrate() == 0
+    assert differences(ledger) == []
+    assert ledger.migrate() == migrations.VERSION
+
+
+@one_source
+def test_the_printed_ddl_builds_a_working_ledger(project, destination, ledger):
+    destination.script(ledger.migration_sql(0))
+
+    assert ledger.version() == migrations.VERSION
+    assert differences(ledger) == []
+    project.sync()
+    assert rows_of(destination) == NEW
+
+
+@one_source
+@to_postgresql
+def test_the_printed_ddl_follows_ledger_schema(project, destination, ledger):
+    project.change(connections={"cache": {"ledgerSchema": "Sync 100%"}})
+    destination.script(ledger_for(project.loaded(), "cache").migration_sql(0))
+
+    project.sync()
+    assert destination.one('SELECT status FROM "Sync 100%".tablesync_runs') == "succeeded"
+
+
+@one_source
+def test_of_several_first_runs_one_migrates(ledger):
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda _: ledger.migrate(), range(4)))
+
+    assert sorted(found) == [0] + [migrations.VERSION] * 3
+
+
+@one_source
+def test_looking_creates_no_ledger(destination, ledger):
+    assert not ledger.exists()
+    assert destination.tables() == []
+
+
+@one_source
+def test_a_newer_ledger_is_refused(project, destination, ledger):
+    ledger.migrate()
+    destination.run("UPDATE tablesync_version SET version = version + 1")
+
+    assert "Upgrade tablesync" in project.failure()
+    assert destination.one("SELECT COUNT(*) FROM tablesync_runs") == 0
+
+
+@pytest.mark.parametrize("source", ["postgresql"], indirect=True)
+def test_no_password_reaches_the_ledger(project, source, destination, ledger):
+    project.sync()
+    project.pipeline(query="SELECT 1 AS id, status::integer AS status FROM orders")
+    source.run("UPDATE orders SET status = :password", password=PASSWORD)
+    assert "***" in project.failure()
+
+    stored = repr([destination.run(f"SELECT * FROM {table}") for table in tables.metadata.tables])
+    assert "SELECT * FROM orders" in stored
+    assert PASSWORD not in stored

@@ -1,0 +1,437 @@
+"""bulkImport: append, the three ways to refresh, partial purges and the guards."""
+
+import sqlite3
+from contextlib import closing
+
+import pytest
+
+from pipelines.errors import ConfigError, LockTimeoutError, UsageError
+from pipelines.runs.plan import Plan
+from tests.contract.writing import (
+    NEW,
+    OLD,
+    ORDERS,
+    StagedRun,
+    counts,
+    create,
+    insert,
+    one_source,
+    refill,
+    rows_of,
+    to_postgresql,
+    to_sqlite,
+)
+
+IDENTITY = "SELECT 'orders'::regclass::oid"
+DESCRIPTION = """
+SELECT indexdef FROM pg_indexes WHERE tablename = 'orders'
+UNION ALL SELECT concat_ws(' ', conname, pg_get_constraintdef(oid), obj_description(oid))
+    FROM pg_constraint WHERE conrelid = 'orders'::regclass
+UNION ALL SELECT concat_ws(' ', relname, relowner::regrole, relnamespace::regnamespace, relacl, obj_description(oid))
+    FROM pg_class WHERE relname LIKE 'orders%'
+UNION ALL SELECT concat_ws(' ', column_name, data_type, column_default, is_nullable, generation_expression,
+                           col_description('orders'::regclass, ordinal_position::int))
+    FROM information_schema.columns WHERE table_name = 'orders'
+ORDER BY 1
+"""
+REGIONS = f"{ORDERS}, region text"
+
+
+def new_role(database, kind):
+    role = f"{kind}_{database.name}"
+    database.run(f"CREATE ROLE {role}")
+    return role
+
+
+def test_refresh_replaces_the_rows(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    project.pipeline(chunking={"rows": 2})
+
+    assert counts(project.sync()) == (3, 0, 3)
+    assert rows_of(destination) == NEW
+    assert destination.staging_tables() == []
+
+
+@one_source
+def test_without_pre_purge_rows_are_appended(project, source, destination):
+    create(source, "id integer, status text", [(1, "a"), (1, "a")])
+    create(destination, "id integer, status text", [(1, "a")])
+    project.pipeline(syncModes={"mass": {"prePurge": False}})
+
+    assert counts(project.sync()) == (2, 0, 0)
+    assert rows_of(destination) == [(1, "a")] * 3
+
+
+@one_source
+def test_an_append_of_a_key_that_is_there_fails_and_names_it(project, source, destination):
+    create(source, rows=[(0, "new"), (3, "new")])
+    create(destination, rows=OLD)
+    project.pipeline(syncModes={"mass": {"prePurge": False}})
+
+    message = project.failure()
+    assert "(id)=(3)" in message or "id=3" in message
+    assert rows_of(destination) == OLD
+
+
+@one_source
+def test_a_refresh_without_a_key_keeps_equal_rows(project, source, destination):
+    create(source, "id integer, status text", [(1, "a"), (1, "a")])
+    keyless = {"destination": {"type": "bulkImport"}}
+    project.pipeline(destination={"matchColumns": []}, syncModes={"incremental": keyless})
+
+    project.sync()
+    project.sync()
+    assert rows_of(destination) == [(1, "a")] * 2
+
+
+@one_source
+@to_postgresql
+@pytest.mark.parametrize("staging_schema", [None, "work"])
+def test_a_swap_keeps_all_that_describes_the_table(project, source, destination, staging_schema):
+    create(source, rows=NEW)
+    owner, reader, stranger = (new_role(destination, kind) for kind in ("owner", "reader", "stranger"))
+    destination.script(f"""
+        CREATE TABLE orders (
+            id integer CONSTRAINT orders_id PRIMARY KEY, gone integer, status text NOT NULL CHECK (status <> ''),
+            origin text DEFAULT 'erp', twice integer GENERATED ALWAYS AS (id * 2) STORED,
+            UNIQUE NULLS NOT DISTINCT (id, origin) INCLUDE (status));
+        ALTER TABLE orders DROP gone;
+        CREATE INDEX "orders USING odd" ON orders (lower(status) DESC) WITH (fillfactor = 70) WHERE status LIKE 'n%';
+        COMMENT ON TABLE orders IS 'It''s 100% ours';
+        COMMENT ON COLUMN orders.status IS 'column';
+        COMMENT ON INDEX "orders USING odd" IS 'index';
+        COMMENT ON CONSTRAINT orders_id ON orders IS 'key';
+        COMMENT ON CONSTRAINT orders_status_check ON orders IS 'check';
+        GRANT CREATE ON SCHEMA public TO {owner};
+        ALTER TABLE orders OWNER TO {owner};
+        GRANT SELECT ON orders TO {reader} WITH GRANT OPTION;
+        GRANT INSERT ON orders TO PUBLIC;
+        ALTER DEFAULT PRIVILEGES GRANT ALL ON TABLES TO {stranger}""")
+    identity, description = destination.one(IDENTITY), destination.run(DESCRIPTION)
+    project.change(connections={"cache": {"stagingSchema": staging_schema}})
+    project.pipeline()
+
+    project.sync()
+    assert destination.one(IDENTITY) != identity
+    assert destination.run(DESCRIPTION) == description
+    assert rows_of(destination) == [(key, status, "erp", key * 2) for key, status in NEW]
+
+
+@one_source
+@to_postgresql
+@pytest.mark.parametrize(
+    "attachment",
+    [
+        "CREATE POLICY mine ON orders USING (true)",
+        "GRANT SELECT (id) ON orders TO PUBLIC",
+        "ALTER TABLE orders ADD number serial",
+        "CREATE TABLE states (name text PRIMARY KEY); INSERT INTO states VALUES ('old'), ('new');"
+        "ALTER TABLE orders ADD FOREIGN KEY (status) REFERENCES states DEFERRABLE INITIALLY DEFERRED",
+        "DROP TABLE orders; CREATE TABLE orders (id integer PRIMARY KEY, status text) PARTITION BY RANGE (id);"
+        "CREATE TABLE rest PARTITION OF orders DEFAULT",
+    ],
+    ids=["policy", "column_grant", "sequence", "foreign_key", "partitions"],
+)
+def test_what_a_swap_would_lose_keeps_the_table_in_place(project, source, destination, attachment):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    destination.script(attachment)
+    identity = destination.one(IDENTITY)
+    project.pipeline(syncModes={"mass": {"reIndex": True}})
+
+    project.sync()
+    assert destination.one(IDENTITY) == identity
+    assert rows_of(destination, columns="id, status") == NEW
+
+
+@one_source
+def test_in_place_keeps_views_and_fires_the_triggers_of_every_row(project, source, destination):
+    create(source, rows=NEW[:2])
+    create(destination, rows=OLD)
+    create(destination, "total integer", [(3,)], "tally")
+    destination.run("CREATE VIEW recent AS SELECT id FROM orders WHERE status = 'new'")
+    for event, step in (("INSERT", "+ 1"), ("DELETE", "- 1")):
+        action = f"UPDATE tally SET total = total {step};"
+        if destination.engine == "postgresql":
+            body = f"BEGIN {action} RETURN NULL; END"
+            destination.run(f"CREATE FUNCTION on_{event}() RETURNS trigger LANGUAGE plpgsql AS '{body}'")
+        action = f"BEGIN {action} END" if destination.engine == "sqlite" else f"EXECUTE FUNCTION on_{event}()"
+        destination.run(f"CREATE TRIGGER on_{event} AFTER {event} ON orders FOR EACH ROW {action}")
+    project.pipeline()
+
+    project.sync()
+    assert rows_of(destination, "recent") == [(3,)]
+    assert destination.one("SELECT total FROM tally") == 2
+
+
+@one_source
+@to_postgresql
+def test_a_role_that_may_only_write_rows_can_refresh(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, f"{ORDERS}, number integer GENERATED ALWAYS AS IDENTITY", OLD)
+    role = new_role(destination, "writer")
+    destination.script(f"CREATE SCHEMA work AUTHORIZATION {role}; GRANT SELECT, INSERT, DELETE ON orders TO {role}")
+    url = f"{destination.url}?options=-c%20role%3D{role}"
+    project.change(connections={"cache": {"url": url, "ledgerSchema": "work", "stagingSchema": "work"}})
+    project.pipeline()
+
+    project.sync()
+    assert rows_of(destination, columns="id, status") == NEW
+
+
+def test_case_13_a_last_row_that_breaks_not_null_leaves_the_old_rows(project, source, destination):
+    create(source, rows=[*NEW, (5, None)])
+    create(destination, f"{ORDERS} NOT NULL", OLD)
+    project.pipeline(batchRows=10)
+
+    message = project.failure()
+    assert 'Orders: column "status" is NULL' in message
+    assert "Key: id=5." in message
+    assert "Nothing was published." in message
+    assert rows_of(destination) == OLD
+    assert destination.staging_tables() == []
+
+
+@pytest.mark.parametrize("load", ["bulkImport", "bulkMerge"])
+def test_case_14_an_empty_result_replaces_a_filled_table_only_with_allow_empty(project, source, destination, load):
+    create(source)
+    create(destination, rows=OLD)
+    project.pipeline(destination={"type": load})
+    assert "allowEmpty" in project.failure()
+    assert rows_of(destination) == OLD
+
+    project.pipeline(destination={"type": load}, syncModes={"mass": {"allowEmpty": True}})
+    assert counts(project.sync()) == (0, 0, 3)
+    assert rows_of(destination) == []
+
+
+@one_source
+def test_max_shrink_refuses_only_a_greater_loss(project, source, destination):
+    create(source, rows=NEW[:2])
+    create(destination, rows=[*OLD, (4, "old")])
+    project.pipeline(syncModes={"mass": {"maxShrink": 0.25}})
+    assert "would lose 2 of 4 rows (50.0%)" in project.failure()
+    assert len(rows_of(destination)) == 4
+
+    refill(source, NEW)
+    project.sync()
+    assert rows_of(destination) == NEW
+
+
+@pytest.mark.parametrize("action", ["NO ACTION", "CASCADE"])
+def test_case_15_what_depends_on_the_table_survives(project, source, destination, action):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    create(destination, f"id integer, parent integer REFERENCES orders ON DELETE {action}", [(10, 2), (11, 3)], "lines")
+    destination.script("CREATE VIEW recent AS SELECT id FROM orders WHERE status = 'new'")
+    destination.script("CREATE INDEX by_status ON orders (status)")
+    if destination.engine == "postgresql":
+        destination.run("GRANT SELECT ON orders TO PUBLIC")
+    project.pipeline()
+
+    assert counts(project.sync()) == (1, 1, 1)
+    assert counts(project.sync()) == (0, 0, 0)
+    assert rows_of(destination, "recent") == [(3,), (4,)]
+    destination.run("DROP INDEX by_status")
+    if destination.engine == "postgresql":
+        assert destination.one("SELECT has_table_privilege('public', 'orders', 'SELECT')")
+
+    source.run("DELETE FROM orders WHERE id = 3")
+    message = project.failure()
+    assert "id=3" in message
+    assert "lines" in message
+    assert rows_of(destination) == NEW
+    assert rows_of(destination, "lines") == [(10, 2), (11, 3)]
+
+
+@one_source
+@pytest.mark.parametrize("action", ["NO ACTION", "CASCADE", "RESTRICT"])
+def test_a_table_that_refers_to_itself_is_refreshed(project, source, destination, action):
+    create(source, "id integer, boss integer", [(1, 9), (3, 9), (9, None)])
+    before = [(1, None), (2, 1), (3, 2), (4, 2), (5, 4)]
+    create(destination, f"id integer PRIMARY KEY, boss integer REFERENCES orders ON DELETE {action}", before)
+    project.pipeline()
+
+    assert counts(project.sync()) == (1, 2, 3)
+    assert rows_of(destination) == rows_of(source)
+
+    source.run("DELETE FROM orders WHERE id = 9")
+    assert "id=9" in project.failure()
+    assert len(rows_of(destination)) == 3
+
+
+@one_source
+def test_a_keyed_refresh_needs_no_match_columns_and_can_reuse_a_unique_value(project, source, destination):
+    create(source, rows=[(2, "b"), (3, "a")])
+    create(destination, f"{ORDERS} UNIQUE", [(1, "a"), (2, "b")])
+    create(destination, "parent integer REFERENCES orders", [(2,)], "lines")
+    project.pipeline(destination={"matchColumns": [], "type": "bulkImport"})
+
+    assert counts(project.sync()) == (1, 0, 1)
+    assert rows_of(destination) == rows_of(source)
+
+
+@one_source
+@pytest.mark.parametrize("load", ["bulkImport", "bulkMerge"])
+def test_purge_where_leaves_the_rows_of_another_pipeline(project, source, destination, load):
+    create(source, REGIONS, [(2, "new", "EU"), (3, "new", "EU"), (7, "new", "US")])
+    create(destination, REGIONS, [(1, "old", "EU"), (2, "old", "EU"), (8, "old", "US"), (9, "old", None)])
+    for region in ("EU", "US"):
+        project.pipeline(
+            region,
+            "SELECT * FROM orders WHERE region = :region",
+            source={"parameters": {"region": {"name": ":region", "source": "static", "value": region}}},
+            destination={"table": "orders", "type": load},
+            syncModes={"mass": {"purgeWhere": "region = @region OR target.STATUS LIKE 'gone%'"}},
+        )
+
+    project.sync(name="EU")
+    assert rows_of(destination) == [(2, "new", "EU"), (3, "new", "EU"), (8, "old", "US"), (9, "old", None)]
+    project.sync(name="US")
+    assert rows_of(destination) == [*rows_of(source), (9, "old", None)]
+
+
+@one_source
+def test_a_key_that_purge_where_misses_is_not_doubled(project, source, destination):
+    create(source, REGIONS, [(1, "moved", "EU")])
+    create(destination, "id integer, status text, region text", [(1, "old", "US")])
+    project.pipeline(syncModes={"mass": {"purgeWhere": "region = 'EU'"}})
+
+    assert "id=1 is in the result, but its row in the table is outside purgeWhere" in project.failure()
+    assert rows_of(destination) == [(1, "old", "US")]
+
+
+@one_source
+@pytest.mark.parametrize(("mode", "option"), [("mass", "purgeWhere"), ("incremental", "updateWhen")])
+def test_a_condition_that_the_database_refuses_is_named(project, source, destination, mode, option):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    project.pipeline(syncModes={mode: {option: "regoin = 'EU'"}})
+
+    result = project.builder(mode).build().execute()
+    assert f"{option}: " in result.error_message
+    assert "regoin" in result.error_message
+    assert result.rows_read == 0
+
+
+@one_source
+def test_a_full_purge_of_a_shared_table_is_refused_however_it_is_spelled(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    project.pipeline()
+    merging = {"mass": {"prePurge": False}}
+    project.pipeline("Other", destination={"table": "ORDERS"}, syncModes=merging)
+    with pytest.raises(ConfigError, match="needs purgeWhere"):
+        project.loaded()
+
+    schema = "public" if destination.engine == "postgresql" else "main"
+    project.pipeline("Other", destination={"table": f"{schema}.orders"}, syncModes=merging)
+    assert "needs purgeWhere" in project.failure()
+    assert rows_of(destination) == OLD
+
+
+@one_source
+def test_a_purge_narrowed_by_a_date_needs_force(project, source, destination):
+    create(source, "id integer, changed date", [(1, "2020-01-01"), (2, "2024-01-01")])
+    since = {"parameters": {"minDt": {"name": ":since"}}}
+    project.pipeline(query="SELECT * FROM orders WHERE changed >= :since", source=since)
+    project.sync()
+
+    narrowed = project.builder().with_minimum_date("2023-01-01")
+    with pytest.raises(UsageError, match="--force"):
+        narrowed.build()
+    assert narrowed.with_force().build().execute().success
+    assert rows_of(destination, columns="id") == [(2,)]
+
+
+@one_source
+@to_postgresql
+@pytest.mark.parametrize("view", [False, True], ids=["swap", "in_place"])
+def test_a_publish_steps_back_from_a_reader_and_tries_again(project, source, destination, view):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    if view:
+        destination.run("CREATE VIEW everything AS SELECT * FROM orders")
+    project.change(settings={"lockWaitSeconds": 0.05})
+    project.pipeline(chunking={"rows": 2})
+    staged = StagedRun(project)
+
+    with destination.server.connect(destination.name) as reader:
+        reader.run("BEGIN; SELECT * FROM orders")
+        assert isinstance(staged.publish().error, LockTimeoutError)
+        assert rows_of(destination) == OLD
+    assert staged.run_to_end().status == "succeeded"
+    assert rows_of(destination) == NEW
+
+
+@one_source
+@to_postgresql
+@pytest.mark.parametrize(("load", "seen"), [("bulkImport", []), ("bulkMerge", OLD)])
+def test_a_reader_with_an_older_snapshot_needs_the_keyed_refresh(project, source, destination, load, seen):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    project.pipeline(destination={"type": load})
+
+    with destination.server.connect(destination.name) as reader:
+        reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
+        project.sync()
+        assert list(map(tuple, reader.run("SELECT * FROM orders ORDER BY id"))) == seen
+
+
+@one_source
+@to_postgresql
+def test_a_keyed_refresh_does_not_wait_for_a_reader(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    create(destination, "parent integer REFERENCES orders", table="lines")
+    project.pipeline(chunking={"rows": 2})
+
+    with destination.server.connect(destination.name) as reader:
+        reader.run("BEGIN; SELECT * FROM orders")
+        assert StagedRun(project).publish().run.status == "succeeded"
+
+
+@one_source
+@to_sqlite
+def test_a_sqlite_reader_keeps_the_old_rows_and_holds_nothing_up(project, source, destination):
+    create(source, rows=OLD)
+    destination.run("PRAGMA journal_mode = DELETE")
+    project.pipeline()
+    project.sync()
+    refill(source, NEW)
+
+    with closing(sqlite3.connect(destination.path, isolation_level=None)) as reader:
+        assert reader.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM orders").fetchall()
+        project.sync()
+        assert reader.execute("SELECT * FROM orders").fetchall() == OLD
+    assert rows_of(destination) == NEW
+
+
+@one_source
+@to_postgresql
+def test_a_view_created_during_the_run_turns_a_swap_into_a_refresh_in_place(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    project.pipeline(chunking={"rows": 2})
+    staged = StagedRun(project)
+    destination.run("CREATE VIEW everything AS SELECT * FROM orders")
+
+    assert Plan.of(staged.publish().run).method == "build aside and swap"
+    assert rows_of(destination, "everything") == NEW
+
+
+@one_source
+def test_a_child_added_during_the_run_is_not_deleted(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, rows=OLD)
+    project.pipeline(chunking={"rows": 2})
+    staged = StagedRun(project)
+    create(destination, "parent integer REFERENCES orders ON DELETE CASCADE", table="lines")
+    insert(destination, [(2,)], "lines")
+
+    assert staged.publish().run.status == "succeeded"
+    assert rows_of(destination) == NEW
+    assert rows_of(destination, "lines") == [(2,)]

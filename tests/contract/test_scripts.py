@@ -1,0 +1,145 @@
+"""Pre- and post-scripts, reIndex, and the steps that a result lists."""
+
+import pytest
+
+from tests.contract.writing import NEW, OLD, create, mark_of, one_source, rows_of, to_postgresql, to_sqlite
+
+pytestmark = one_source
+
+
+@pytest.fixture(autouse=True)
+def _tables(source, destination):
+    create(source, rows=NEW[:2])
+    create(destination, rows=OLD)
+    create(destination, "place integer, label text, seen integer", table="log")
+
+
+def note(label):
+    return f"INSERT INTO log SELECT (SELECT COUNT(*) FROM log), '{label}', COUNT(*) FROM orders"
+
+
+def outside(sql):
+    return {"sql": sql, "transaction": False}
+
+
+def logged(destination):
+    return [row[1:] for row in rows_of(destination, "log")]
+
+
+def test_scripts_run_in_order_around_the_load(project, destination):
+    project.pipeline(
+        preScripts=[f"{note('a;b')}; {note('100% :x')}; -- done", outside(note("first"))],
+        postScripts=[outside(note("last")), note("post")],
+        syncModes={"mass": {"reIndex": True}},
+    )
+
+    steps = project.sync().steps
+    assert logged(destination) == [("first", 3), ("a;b", 3), ("100% :x", 3), ("post", 2), ("last", 2)]
+    assert [(step.name, step.rows) for step in steps] == [
+        ("preScripts.1", 0),
+        ("plan", 0),
+        ("DbQuery:Orders", 2),
+        ("convert", 2),
+        ("stage", 2),
+        ("check", 2),
+        ("preScripts.0", 0),
+        ("publish", 2),
+        ("reIndex", 0),
+        ("postScripts.1", 0),
+        ("postScripts.0", 0),
+    ]
+    assert all(step.elapsed > 0 for step in steps)
+
+
+def test_a_failing_post_script_undoes_all_but_the_scripts_outside(project, destination):
+    project.pipeline(
+        preScripts=[outside(note("first")), note("pre")],
+        postScripts=[note("post"), "SELECT * FROM absent", outside(note("last"))],
+    )
+
+    message = project.failure()
+    assert "postScripts.1: " in message
+    assert "absent" in message
+    assert rows_of(destination) == OLD
+    assert logged(destination) == [("first", 3)]
+    assert mark_of(project) is None
+
+
+def test_a_script_that_fails_after_the_commit_is_reported_and_the_rows_stay(project, destination):
+    project.pipeline(postScripts=[outside("VACUUM"), outside("SELECT * FROM absent")])
+
+    message = project.sync().error_message
+    assert "postScripts.1: " in message
+    assert "The rows were published" in message
+    assert rows_of(destination) == NEW[:2]
+
+
+def test_a_pre_script_outside_the_transaction_can_prepare_what_the_query_reads(project, destination):
+    project.pipeline(
+        query="SELECT * FROM prepared",
+        source={"connection": "cache"},
+        preScripts=[outside("CREATE TABLE prepared (id integer, status text); INSERT INTO prepared VALUES (7, 'x')")],
+    )
+
+    project.sync()
+    assert rows_of(destination) == [(7, "x")]
+
+
+@pytest.mark.parametrize("ending", ["END", "SELECT 1; /* now */ end transaction;"])
+def test_a_script_cannot_commit_half_of_a_publish(project, destination, ending):
+    project.pipeline(postScripts=[ending, "SELECT * FROM absent"])
+
+    assert '"transaction": false' in project.failure()
+    assert rows_of(destination) == OLD
+
+
+def test_a_script_may_hold_a_body_with_semicolons(project, destination):
+    if destination.engine == "sqlite":
+        script = f"CREATE TRIGGER noting AFTER INSERT ON orders WHEN new.id = 3 BEGIN {note('body')}; END; SELECT 1"
+    else:
+        script = f"CREATE PROCEDURE noting() BEGIN ATOMIC {note('body')}; END; CALL noting()"
+    project.pipeline(preScripts=[script])
+
+    project.sync()
+    assert [label for label, _ in logged(destination)] == ["body"]
+
+
+def test_scripts_may_drop_an_index_and_build_it_again(project, destination):
+    destination.run("CREATE INDEX by_status ON orders (status)")
+    project.pipeline(
+        preScripts=["DROP INDEX by_status; DELETE FROM orders WHERE id = 1"],
+        postScripts=["CREATE INDEX by_status ON orders (status)"],
+    )
+
+    assert project.sync().rows_deleted == 2
+    assert rows_of(destination) == NEW[:2]
+
+
+@to_postgresql
+def test_a_setting_that_a_script_makes_does_not_reach_the_next_run(project, destination):
+    project.pipeline(postScripts=["SET search_path = nowhere", outside("SET default_transaction_read_only = on")])
+
+    assert project.sync().error_message is None
+    assert project.sync().error_message is None
+    assert rows_of(destination) == NEW[:2]
+
+
+@to_postgresql
+def test_re_index_rebuilds_the_indexes(project, destination):
+    index_file = "SELECT pg_relation_filenode('orders_pkey')"
+    before = destination.one(index_file)
+    project.pipeline()
+    project.sync("incremental")
+    assert destination.one(index_file) == before
+
+    project.pipeline(syncModes={"incremental": {"reIndex": True}})
+    project.sync("incremental")
+    assert destination.one(index_file) != before
+
+
+@to_sqlite
+def test_foreign_keys_are_enforced_for_scripts(project, destination):
+    create(destination, "parent integer REFERENCES orders", table="lines")
+    project.pipeline(postScripts=["INSERT INTO lines VALUES (404)"])
+
+    assert "FOREIGN KEY" in project.failure()

@@ -1,0 +1,78 @@
+"""What the tests of the write side share: a small orders table, and runs that are driven by hand."""
+
+import pytest
+
+from pipelines.config.schedule import SyncMode
+from pipelines.ledger.jobs import PUBLISH
+from pipelines.runs.local import LocalRunner
+from pipelines.runs.opening import ledger_of, open_run, order_for
+from pipelines.runs.performing import perform
+from pipelines.runs.request import Request
+from pipelines.runs.starting import advance
+
+# For a rule in which the source's engine plays no part.
+one_source = pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+to_postgresql = pytest.mark.parametrize("destination", ["postgresql"], indirect=True)
+to_sqlite = pytest.mark.parametrize("destination", ["sqlite"], indirect=True)
+
+ORDERS = "id integer PRIMARY KEY, status text"
+OLD = [(1, "old"), (2, "old"), (3, "old")]
+NEW = [(2, "old"), (3, "new"), (4, "new")]
+
+
+def create(database, columns=ORDERS, rows=(), table="orders"):
+    database.run(f"CREATE TABLE {table} ({columns})")
+    insert(database, rows, table)
+
+
+def insert(database, rows, table="orders"):
+    for row in rows:
+        values = {f"v{at}": value for at, value in enumerate(row)}
+        database.run(f"INSERT INTO {table} VALUES ({', '.join(f':{name}' for name in values)})", **values)
+
+
+def refill(database, rows):
+    database.run("DELETE FROM orders")
+    insert(database, rows)
+
+
+def rows_of(database, table="orders", columns="*"):
+    return sorted(database.run(f"SELECT {columns} FROM {table}"), key=lambda row: [(v is None, v) for v in row])
+
+
+def counts(result):
+    return result.rows_inserted, result.rows_updated, result.rows_deleted
+
+
+def execute(project, request):
+    """One chunk at a time, so that a failure stops the run at a known chunk."""
+    config = project.loaded()
+    opened = open_run(config, order_for(config, request), local=True)
+    [run] = LocalRunner(config, [opened], concurrency=1, processes=False).run()
+    return run
+
+
+def mark_of(project, name="Orders"):
+    with ledger_of(project.loaded(), name).reading() as books:
+        return books.marks.get(name).mark
+
+
+class StagedRun:
+    """A run of several chunks, stopped just before its publish."""
+
+    def __init__(self, project, mode="mass"):
+        self._config = config = project.loaded()
+        self.run = open_run(config, order_for(config, Request("Orders", SyncMode(mode))), local=True)
+        tickets = advance(config, ledger_of(config, "Orders"), self.run)
+        while tickets[0].number != PUBLISH:
+            tickets += perform(config, tickets.pop(0)).tickets
+        [self._ticket] = tickets
+
+    def publish(self):
+        outcome = perform(self._config, self._ticket)
+        self.run = outcome.run
+        return outcome
+
+    def run_to_end(self):
+        [self.run] = LocalRunner(self._config, [self.run], processes=False).run()
+        return self.run
