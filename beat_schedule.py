@@ -61,6 +61,7 @@ class SlotScheduler(Scheduler):
     """Sends a slot until a worker has handled it, so a lost message delays a run and never drops it."""
 
     _config: Config | None = None
+    data: dict[str, Any]
 
     def setup_schedule(self) -> None:
         self._sent: dict[str, tuple[str, float]] = {}

@@ -51,8 +51,6 @@ def sync_table(
     Beat passes `schedule` and `slot`. The last three arguments name a run that is already in a ledger.
     """
     config = watched_config.current()
-    # A caller that ignores the result must not hide it from one that waits for the same run.
-    task.request.ignore_result = False
     if run_id and destination:
         with ledger_for(config, destination).reading() as books:
             run = books.runs.get(run_id)

@@ -72,10 +72,10 @@ class Stack:
     def check(self) -> None:
         for name, process in self._processes.items():
             if process.poll() is not None:
-                log = self._log_folder and (self._log_folder / f"{name}.log").read_text(errors="replace")[-2000:]
-                raise SyncError(
-                    f"{name} stopped with exit code {process.returncode}, so the rest is stopped too.\n{log or ''}".strip()
-                )
+                message = f"{name} stopped with exit code {process.returncode}, so the rest is stopped too."
+                if self._log_folder:
+                    message += "\n" + (self._log_folder / f"{name}.log").read_text(errors="replace")[-2000:]
+                raise SyncError(message)
 
     def _start_redis(self) -> None:
         if shutil.which("redis-server") is None:

@@ -19,7 +19,7 @@ from concurrent.futures import (
 )
 
 from pipelines.config.config import Config
-from pipelines.errors import TransientError
+from pipelines.errors import LockTimeoutError, TransientError
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.jobs import PLAN
 from pipelines.ledger.runs import Run, Stage, Status
@@ -84,6 +84,9 @@ class LocalRunner:
                 self._submit()
                 self._collect()
                 on_tick()
+            except LockTimeoutError:
+                # The database is there, and busy with a long write that may be our own publish.
+                reached = time.monotonic()
             except TransientError as error:
                 if time.monotonic() - reached > max(2 * settings.lease_seconds, 2**settings.max_attempts / 2):
                     raise

@@ -23,22 +23,22 @@ def open_due(config: Config, table: str, run_id: str, slot: datetime) -> list[Ru
     Whichever of their messages comes first opens them all, so the order of the messages does not matter.
     """
     opened: list[Run] = []
-    together: list[Run] = []
+    latest_runs: list[Run] = []
     for name in config.parents_first([*config.ancestors(table), table]):
         ledger = ledger_of(config, name)
         ledger.migrate()
         with ledger.transaction() as books:
             # Beat's clock may be ahead of the database's.
             now = max(books.session.now(), slot)
-            run = _open_if_due(config, books, name, run_id if name == table else new_run_id(), now, together)
+            run = _open_if_due(config, books, name, run_id if name == table else new_run_id(), now, latest_runs)
             opened += [run] if run else []
             latest = books.runs.latest(name, Status.RUNNING) or books.runs.latest(name, Status.FAILED, Status.SUCCEEDED)
-        together += [latest] if latest and (latest.is_running or latest.started_at >= slot) else []
+        latest_runs += [latest] if latest else []
     return opened
 
 
 def _open_if_due(
-    config: Config, books: Books, table: str, run_id: str, now: datetime, parents: list[Run]
+    config: Config, books: Books, table: str, run_id: str, now: datetime, earlier: list[Run]
 ) -> Run | None:
     pipeline = config.pipelines[table]
     standing = books.marks.lock(table)
@@ -56,7 +56,8 @@ def _open_if_due(
     waits = mode is SyncMode.MASS or pipeline.schedule[schedule].min_dt_offset is not None
     order = Order(Request(table, mode, cause=Cause.SCHEDULE, schedule=schedule, waits=waits), pipeline)
     covering = next((run for run in books.runs.running(table) if _covers(run, order.request)), None)
-    run = add_run(config, books, after_parents(config, order, parents), destination, run_id, local=False)
+    together = [run for run in earlier if run.is_running or run.started_at >= max(due.values())]
+    run = add_run(config, books, after_parents(config, order, together), destination, run_id, local=False)
     if covering and run.is_running:
         return end_run(books, run, Status.SKIPPED, f"Its {covering.mode} run {covering.id} has not ended yet.")
     return run
@@ -64,16 +65,17 @@ def _open_if_due(
 
 def _take_due_slots(
     config: Config, books: Books, pipeline: PipelineConfig, standing: Standing, now: datetime
-) -> list[str]:
+) -> dict[str, datetime]:
     """Only the latest slot of each schedule counts, so slots that were missed are made up once."""
-    taken, due = books.marks.slots(standing.pipeline), []
+    taken, due = books.marks.slots(standing.pipeline), {}
     for name, schedule in pipeline.schedule.items():
         slot = schedule.latest_slot(now, config.settings.timezone)
         if name not in taken or taken[name] < slot:
             books.marks.take_slot(standing.pipeline, name, slot)
             # A mass slot from before the last mass or baseline is not owed.
             mass_at = standing.mass_at if schedule.mode is SyncMode.MASS else None
-            due += [name] if mass_at is None or mass_at < slot else []
+            if mass_at is None or mass_at < slot:
+                due[name] = slot
     return due
 
 

@@ -1,0 +1,1 @@
+"""The tablesync command, run as users run it, with no broker."""

@@ -1,0 +1,51 @@
+import os
+import re
+import signal
+from contextlib import suppress
+from pathlib import Path
+
+from pipelines.runs.reports import statuses
+from tests.support.commands import Command, tablesync
+from tests.support.gate import same_rows
+from tests.support.servers import free_port, wait_for
+from workers.demo.old_system import OldSystem
+
+
+def processes_in(folder):
+    """Everything that the command started has its working folder."""
+    found = []
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with suppress(OSError):
+            found += [link.parent.name] * (link.readlink() == folder)
+    return found
+
+
+def test_demo_once_checks_scheduled_runs_against_the_source(tmp_path):
+    # The demo must use neither the user's broker nor their databases.
+    own = {"TABLESYNC_REDIS_URL": f"redis://127.0.0.1:{free_port()}", "TABLESYNC_CONNECTIONS__CACHE": "sqlite:///no/x"}
+    shown = tablesync(tmp_path, "demo", "--once", **own).out
+    assert "Checked after the mass runs: all 200,500 rows equal the source." in shown
+    assert re.search(r"WorkOrders: incremental succeeded .* 40 inserted, 60 updated", shown)
+    assert "Checked after the incremental runs: all 200,540 rows equal the source." in shown
+    wait_for(lambda: not processes_in(tmp_path), "every process to end")
+
+
+def test_the_demos_check_notices_a_wrong_row(tmp_path, new_database, monkeypatch):
+    monkeypatch.setattr("workers.demo.old_system.WORK_ORDERS", 10)
+    copy = new_database("sqlite")
+    copy.script("CREATE TABLE Item (a, b, c); CREATE TABLE WorkOrder (a); INSERT INTO Item VALUES (1, '1', 'bent')")
+    assert OldSystem(tmp_path / "jde.db").compare(copy.path) == (510, 511)
+
+
+def test_up_syncs_on_schedule_and_ctrl_c_stops_all_of_it(project):
+    project.pipeline(chunking={"rows": 10}, schedule={"daily": {"cron": "30 1 * * *"}})
+    with (project.folder / "up.log").open("w") as log:
+        up = Command(project.folder, "up", "--concurrency", 1, "--flower-port", free_port(), log=log)
+    try:
+        wait_for(lambda: statuses(project.loaded(), ["Orders"])[0].state == "succeeded", "the first mass", timeout=120)
+        assert len(processes_in(project.folder)) >= 5
+    finally:
+        os.killpg(up.process.pid, signal.SIGINT)
+        up.end()
+    assert same_rows(project)
+    wait_for(lambda: not processes_in(project.folder), "every process to end")

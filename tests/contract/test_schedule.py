@@ -1,0 +1,152 @@
+"""What is due, decided by the ledger. The slot that beat would pass stands in for the passing of time."""
+
+from datetime import UTC, datetime, timedelta
+
+import pytest
+
+from pipelines.runs import control
+from pipelines.runs.local import LocalRunner
+from pipelines.runs.opening import ledger_of, new_run_id, open_run, order_for
+from pipelines.runs.performing import perform
+from pipelines.runs.plan import Plan
+from pipelines.runs.reports import history, statuses
+from pipelines.runs.request import Request
+from pipelines.runs.scheduling import open_due
+from pipelines.runs.starting import advance, try_start
+from tests.support.gate import fill_orders, same_rows
+
+pytestmark = pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+
+SCHEDULE = {
+    "mass": {"every": "7000.00:00:00"},
+    "daily": {"every": "1.00:00:00", "minDtOffset": "-3.00:00:00"},
+    "hourly": {"every": "01:00:00"},
+}
+# Ahead of the clock, and one in the morning, so that an hour later no other schedule is due.
+START = (datetime.now(UTC) + timedelta(days=1)).replace(hour=1, minute=0, second=0, microsecond=0)
+NEXT_MASS = timedelta(days=7000)
+
+
+@pytest.fixture(autouse=True)
+def _orders(project):
+    fill_orders(project.source, 5)
+    project.change(defaults={"schedule": SCHEDULE, "syncModes": {"incremental": {"minDtOffset": "-01:00:00"}}})
+    project.pipeline()
+
+
+def due(project, later=timedelta(), table="Orders"):
+    return open_due(project.loaded(), table, new_run_id(), START + later)
+
+
+def finish(project, runs):
+    return LocalRunner(project.loaded(), runs, processes=False).run()
+
+
+def hold_table(project):
+    config = project.loaded()
+    run = open_run(config, order_for(config, Request("Orders")))
+    assert try_start(config, ledger_of(config, "Orders"), run, None)
+    return run
+
+
+def hours(count):
+    return timedelta(hours=count)
+
+
+def test_a_new_table_starts_with_one_mass_and_a_slot_counts_once(project):
+    assert [(run.mode, run.status) for run in finish(project, due(project))] == [("mass", "succeeded")]
+    assert due(project) == []
+    assert [(run.mode, run.schedule) for run in due(project, hours(1))] == [("incremental", "hourly")]
+
+
+def test_case_24_the_first_scheduled_run_after_a_manual_incremental_is_a_mass(project):
+    project.pipeline(schedule={"mass": None, "daily": None})
+    project.sync("incremental")
+    assert [run.mode for run in due(project)] == ["mass"]
+
+
+def test_a_baseline_makes_the_first_scheduled_run_incremental(project):
+    fill_orders(project.destination, 5)
+    control.baseline(project.loaded(), "Orders", datetime(2020, 5, 4))
+    [run] = finish(project, due(project))
+    assert (run.mode, run.schedule) == ("incremental", "daily")
+    assert Plan.of(run).scope.window.start == datetime(2020, 5, 1, tzinfo=UTC)
+
+
+def test_a_table_that_was_dropped_gets_a_mass_again(project):
+    finish(project, due(project))
+    project.destination.run("DROP TABLE orders")
+    assert [run.mode for run in due(project, hours(1))] == ["mass"]
+
+
+def test_missed_slots_are_made_up_once_by_the_schedule_that_looks_furthest_back(project):
+    finish(project, due(project))
+    assert [run.schedule for run in finish(project, due(project, hours(72)))] == ["daily"]
+    assert due(project, hours(72)) == []
+
+
+def test_an_hourly_run_is_skipped_while_the_table_is_held(project):
+    finish(project, due(project))
+    holder = hold_table(project)
+    [run] = due(project, hours(1))
+    assert run.status == "skipped"
+    assert holder.id in run.error
+
+
+def test_a_due_mass_waits_for_a_running_incremental_and_later_slots_do_not_pile_up(project):
+    finish(project, due(project))
+    holder, config = hold_table(project), project.loaded()
+    [mass] = due(project, NEXT_MASS)
+    assert (mass.mode, mass.status) == ("mass", "running")
+    assert advance(config, ledger_of(config, "Orders"), mass) == []
+    assert [run.status for run in due(project, 2 * NEXT_MASS)] == ["skipped"]
+
+    incremental, mass = finish(project, [holder, mass])
+    assert (incremental.status, mass.status) == ("succeeded", "succeeded")
+    assert incremental.ended_at <= Plan.of(mass).scope.planned_at
+
+
+def test_a_childs_slot_opens_its_due_ancestors_first(project):
+    project.pipeline("Middle", dependsOn=["Orders"], schedule=dict.fromkeys(SCHEDULE))
+    project.pipeline("Child", dependsOn=["Middle"])
+    parent, child = finish(project, due(project, table="Child"))
+    assert (parent.pipeline, child.pipeline, child.status) == ("Orders", "Child", "succeeded")
+    assert parent.ended_at <= Plan.of(child).scope.planned_at
+    assert due(project) == []
+
+
+def test_children_of_a_failed_parent_are_skipped_with_that_reason(project):
+    project.pipeline(query="SELECT * FROM missing")
+    project.pipeline("Child", dependsOn=["Orders"])
+    parent, child = finish(project, due(project, table="Child"))
+    assert (parent.status, child.status) == ("failed", "skipped")
+    assert child.error == "Child: It depends on Orders, whose run ended as failed."
+
+
+def test_a_pause_holds_slots_back_and_manual_runs_still_work(project):
+    control.set_paused(project.loaded(), "Orders", True)
+    assert due(project) == []
+    project.sync()
+    assert statuses(project.loaded(), ["Orders"])[0].state == "paused"
+    control.set_paused(project.loaded(), "Orders", False)
+    assert len(due(project)) == 1
+
+
+def test_a_slot_in_a_blackout_stays_due_until_after_it(project):
+    project.change(connections={"erp": {"blackout": "19:00-21:00", "timezone": "Etc/GMT+5"}})
+    assert due(project) == []
+    assert len(due(project, hours(1))) == 1
+
+
+def test_a_scheduled_run_reads_nothing_once_a_blackout_has_begun(project):
+    [run] = due(project)
+    project.change(connections={"erp": {"blackout": "00:00-24:00"}})
+    config = project.loaded()
+    [ticket] = advance(config, ledger_of(config, "Orders"), run)
+    assert not perform(config, ticket).worked
+    assert "blackout" in statuses(config, ["Orders"])[0].current.note
+
+    control.cancel(config, "Orders")
+    project.sync()
+    assert same_rows(project)
+    assert [run.status for run in history(config, ["Orders"], 5)] == ["succeeded", "cancelled"]

@@ -1,0 +1,1 @@
+"""Real workers, beat and Flower on a real Redis."""

@@ -1,0 +1,108 @@
+import os
+import signal
+
+import pytest
+
+from tests.support.gate import same_rows
+from tests.support.servers import wait_for
+
+
+@pytest.fixture(autouse=True)
+def _short_lease(project):
+    project.change(settings={"leaseSeconds": 4})
+
+
+def held_in_chunks_3_and_4(fleet, gate, *manner):
+    """Two chunks are done, and two wait at the gate. Gives the command, and the process that has chunk 3."""
+    gate.open(1, 11)
+    sync = fleet.command("sync", "Orders", "--mode", "mass", "--json", *manner)
+    return sync, dict(gate.wait_for(4))[21]
+
+
+@pytest.mark.parametrize("destination", ["postgresql", "sqlite"], indirect=True)
+def test_a_killed_process_costs_only_its_chunk(fleet, project, gate):
+    sync, process = held_in_chunks_3_and_4(fleet, gate)
+    os.kill(process, signal.SIGKILL)
+    gate.open()
+
+    assert sync.end().objects[0]["rowsRead"] == 40
+    assert gate.first_ids() == [1, 11, 21, 21, 31]
+    assert same_rows(project)
+
+
+@pytest.mark.parametrize("destination", ["postgresql", "sqlite"], indirect=True)
+def test_a_frozen_process_that_wakes_after_the_takeover_adds_nothing(fleet, project, gate):
+    appending = {"mass": {"prePurge": False}, "incremental": {"destination": {"type": "bulkImport"}}}
+    project.change(pipelines={"Orders": {"syncModes": appending}})
+    project.change(pipelines={"Orders": {"destination": {"matchColumns": []}}})
+    sync, process = held_in_chunks_3_and_4(fleet, gate)
+    os.kill(process, signal.SIGSTOP)
+    try:
+        gate.open(31)
+        gate.wait_for(5)
+    finally:
+        gate.open()
+        os.kill(process, signal.SIGCONT)
+
+    sync.end()
+    assert same_rows(project)
+    assert project.destination.one("SELECT attempt FROM tablesync_jobs WHERE number = 3") == 2
+
+
+def test_losing_all_of_redis_costs_only_time(fleet, project, gate):
+    sync = fleet.command("sync", "Orders", "--json")
+    gate.wait_for(2)
+    assert fleet.redis.client.keys("celery*6"), "Chunks should be waiting in the queue"
+    fleet.redis.client.flushall()
+    gate.open()
+
+    sync.end()
+    assert gate.first_ids() == [1, 11, 21, 31]
+    assert same_rows(project)
+
+
+def test_a_message_that_comes_twice_counts_once(fleet, project, gate):
+    sync = fleet.command("sync", "Orders", "--json")
+    gate.wait_for(2)
+    [queue] = fleet.redis.client.keys("celery*6")
+    fleet.redis.client.lpush(queue, *fleet.redis.client.lrange(queue, 0, -1))
+    gate.open()
+
+    assert sync.end().objects[0]["rowsRead"] == 40
+    wait_for(lambda: not fleet.redis.client.exists(queue), "the copies to be taken")
+    assert gate.first_ids() == [1, 11, 21, 31]
+
+
+def test_a_chunk_that_keeps_killing_its_process_fails_the_run(fleet, project, gate):
+    project.change(settings={"maxAttempts": 1})
+    sync, process = held_in_chunks_3_and_4(fleet, gate)
+    os.kill(process, signal.SIGKILL)
+    gate.open()
+    assert "Gave up on chunk 3 after 1 attempt" in sync.end(code=1).err
+
+    assert fleet.command("retry", "Orders", "--json").end().objects[0]["rowsInserted"] == 40
+    assert gate.first_ids() == [1, 11, 21, 21, 31]
+    assert project.destination.staging_tables() == []
+
+
+def test_a_cut_connection_is_tried_again(fleet, project, gate):
+    sync, _ = held_in_chunks_3_and_4(fleet, gate)
+    for database in (project.source, project.destination):
+        ours = "datname = current_database() AND xact_start IS NOT NULL AND application_name LIKE 'tablesync%'"
+        assert database.run(f"SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE {ours}")
+    gate.open()
+
+    sync.end()
+    assert gate.first_ids() == [1, 11, 21, 21, 31, 31]
+    assert same_rows(project)
+
+
+def test_workers_finish_a_local_run_whose_process_was_killed(fleet, project, gate):
+    sync, _ = held_in_chunks_3_and_4(fleet, gate, "--local", "--concurrency", 2)
+    sync.process.kill()
+    sync.end(code=-signal.SIGKILL)
+    gate.open()
+
+    wait_for(lambda: fleet.runs(project)[0].status == "succeeded", "the workers to finish the run")
+    assert gate.first_ids() == [1, 11, 21, 21, 31, 31]
+    assert same_rows(project)
