@@ -10,7 +10,7 @@ from functools import cache, cached_property
 from typing import NamedTuple
 
 _COMPARISONS = {"=", "<", ">", "<=", ">=", "<>", "!="}
-_STAND_INS = {"+", "-", "::", "||"}
+_STAND_INS = {"+", "-", "*", "/", "::", "||"}
 
 
 @dataclass(frozen=True)
@@ -49,6 +49,13 @@ class Placeholder(NamedTuple):
     token: Token
     before: str
     after: str
+    # The folded name on the other side of its comparison, if a plain column stands there.
+    column: str = ""
+
+    @property
+    def splits_before(self) -> bool:
+        """Whether an equal value counts with the greater ones, as in `x >= :it` and `x < :it`."""
+        return self.before in (">=", "<", "BETWEEN") or self.after in ("<=", ">")
 
     @property
     def is_compared(self) -> bool:
@@ -66,7 +73,7 @@ def _lexer(syntax: Syntax) -> re.Pattern[str]:
     if syntax.bracket_names:
         names += [r"\[[^\]]*+\]", r"`[^`]*+`"]
     return re.compile(
-        rf"""(?P<skip>\s+|--[^\n]*) | (?P<comment>/\*) | (?P<string>{"|".join(strings)}) | (?P<name>{"|".join(names)})
+        rf"""(?P<skip>\s+|--[^\n\r]*) | (?P<comment>/\*) | (?P<string>{"|".join(strings)}) | (?P<name>{"|".join(names)})
         | (?P<placeholder>(?<![\w@:\])])[:@][^\W\d]\w*) | (?P<word>\w[\w$\#]*) | (?P<symbol>::|<=|>=|<>|!=|\|\||.)""",
         re.VERBOSE | re.DOTALL,
     )
@@ -108,6 +115,9 @@ class Sql:
     def has(self, *keys: str, top_level: bool = False) -> bool:
         return any(token.key in keys and not (top_level and token.depth) for token in self.tokens)
 
+    def has_pair(self, first: str, second: str) -> bool:
+        return any((token.key, self._key_at(index + 1)) == (first, second) for index, token in enumerate(self.tokens))
+
     @property
     def statement_starts(self) -> list[str]:
         return [token.key for index, token in enumerate(self.tokens) if index == 0 or self._key_at(index - 1) == ";"]
@@ -124,10 +134,27 @@ class Sql:
     @cached_property
     def placeholders(self) -> list[Placeholder]:
         return [
-            Placeholder(token.text[1:].casefold(), token, self._key_at(index - 1), self._key_at(index + 1))
+            Placeholder(
+                token.text[1:].casefold(),
+                token,
+                self._key_at(index - 1),
+                self._key_at(index + 1),
+                self._column_beside(index),
+            )
             for index, token in enumerate(self.tokens)
             if token.kind == "placeholder"
         ]
+
+    def _column_beside(self, index: int) -> str:
+        if index > 1 and self._key_at(index - 1) in _COMPARISONS | {"BETWEEN"}:
+            return "" if self._key_at(index - 3) in _STAND_INS else self.tokens[index - 2].identifier.casefold()
+        if self._key_at(index + 1) not in _COMPARISONS:
+            return ""
+        index += 2
+        while self._key_at(index + 1) == ".":
+            index += 2
+        plain = index < len(self.tokens) and self._key_at(index + 1) not in _STAND_INS | {"("}
+        return self.tokens[index].identifier.casefold() if plain else ""
 
     def undeclared(self, names: Collection[str]) -> list[str]:
         """An unknown @name may be the engine's own variable or operator. An unknown :name is a mistake."""

@@ -1,14 +1,17 @@
 """A run's window, and the values that its query's parameters take."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
 from typing import Any
 from zoneinfo import ZoneInfo
 
 from pipelines import names
 from pipelines.config.models import ParameterConfig
 from pipelines.errors import UsageError
+from pipelines.sqltext import Placeholder
 
 # The ends of a window that has no bound. Each engine binds them as its own earliest and latest date.
 EARLIEST = datetime.min
@@ -80,10 +83,33 @@ def resolve(
             value = _formatted(window.end or LATEST, parameter.format)
         elif value is None:
             raise UsageError(f'The runtime parameter "{key}" needs a value. Pass --param {key}=VALUE.')
-        elif parameter.source == "runtime" and (parameter.format or isinstance(value, datetime)):
+        elif parameter.format or isinstance(value, datetime):
             value = _formatted(in_zone(parse_moment(value, key), zone), parameter.format)
+        else:
+            _check_bindable(key, value)
         values[parameter.placeholder] = value
     return values
+
+
+def _check_bindable(key: str, value: Any) -> None:
+    if not isinstance(value, str | int | float | Decimal | date | bytes):
+        raise UsageError(f'The parameter "{key}" takes text, a number or a date, not a {type(value).__name__}.')
+    if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
+        raise UsageError(f'The parameter "{key}" holds the NUL character, or bytes that are not UTF-8.')
+
+
+def moment_text(moment: datetime, spot: Placeholder, *, against_days: bool = False) -> str:
+    """A moment's wall-clock value, for a comparison with dates that are ISO text.
+
+    There "2026-03-31" sorts before "2026-03-31 00:00:00". Midnight must count as equal to both, so it is spelled
+    short where equal values count with the greater ones, and long where they count with the lesser.
+    """
+    if moment == LATEST:
+        # The first sorts after every spelling of the last day. The second is the last that date functions take.
+        return "9999-12-31T24:00:00" if spot.is_compared else "9999-12-31 23:59:59"
+    if spot.splits_before and (against_days or moment.time() == time()):
+        return moment.date().isoformat()
+    return moment.replace(tzinfo=None).isoformat(" ")
 
 
 def _formatted(moment: datetime, style: str | None) -> Any:

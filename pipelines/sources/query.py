@@ -45,7 +45,7 @@ class QuerySource(Source):
             return Split("the query cannot be wrapped")
         if self._query.has(*_ROW_LIMITS, top_level=True):
             return Split("the query limits its rows, so each chunk could see other ones")
-        if column is None and self._query.has(*_WHOLE_RESULT):
+        if column is None and (self._query.has(*_WHOLE_RESULT) or self._query.has_pair("DISTINCT", "ON")):
             return Split("each chunk would compute the whole query; set chunking.column to split it anyway")
         column = column or next(filter(self._reader.leads_index, candidates), None)
         if column is None:

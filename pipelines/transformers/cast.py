@@ -9,10 +9,12 @@ import pyarrow.compute as pc
 from pipelines.config.transformers import CastConfig, column_type
 from pipelines.errors import SyncError
 from pipelines.transformers.base import EachColumn
-from pipelines.values import numbers, temporal
+from pipelines.values import numbers, temporal, zones
 from pipelines.values.convert import as_text, convert
-from pipelines.values.misfits import failing_as, refuse
-from pipelines.values.types import DATES, NUMBERS, TEMPORAL, Column, ColumnType, Kind, can_convert
+from pipelines.values.misfits import failing_as, null_where, refuse
+from pipelines.values.types import DATES, MICROSECOND_DIGITS, NUMBERS, TEMPORAL, Column, ColumnType, Kind, can_convert
+
+_INSTANT, _WALL_CLOCK = ColumnType(Kind.INSTANT), ColumnType(Kind.TIMESTAMP)
 
 
 class Cast(EachColumn):
@@ -31,6 +33,8 @@ class Cast(EachColumn):
 
     def convert(self, values: pa.Array, column: Column) -> pa.Array:
         if values.null_count < len(values):
+            if self._config.truncate and self._target.kind in TEMPORAL:
+                values = _to_microseconds(values)
             if self._config.timezone and self._target.kind in DATES:
                 values = self._rezoned(values, self._config.timezone)
             if self._config.round or self._config.truncate:
@@ -39,14 +43,20 @@ class Cast(EachColumn):
 
     def _rezoned(self, values: pa.Array, zone: str) -> pa.Array:
         if pa.types.is_string(values.type):
-            zoned = pc.match_substring_regex(values, temporal.ZONE_OFFSET).true_count
-            values = convert(values, ColumnType(Kind.INSTANT if zoned else Kind.TIMESTAMP))
-        if temporal.is_instant(values.type) == (self._target.kind is Kind.INSTANT):
+            return self._rezoned_text(values, zone)
+        zoned = temporal.is_instant(values.type)
+        if zoned == (self._target.kind is Kind.INSTANT):
             return values
-        if temporal.is_instant(values.type):
-            return pc.local_timestamp(values.cast(pa.timestamp(values.type.unit, zone)))
-        with failing_as(f"is skipped or repeated by a clock change in {zone}"):
-            return pc.assume_timezone(convert(values, ColumnType(Kind.TIMESTAMP)), zone)
+        if zoned:
+            return zones.to_wall_clock(convert(values, _INSTANT), zone)
+        return zones.to_instants(convert(values, _WALL_CLOCK), zone)
+
+    def _rezoned_text(self, text: pa.Array, zone: str) -> pa.Array:
+        """Each value says for itself whether it has an offset."""
+        zoned = pc.match_substring_regex(pc.ascii_trim_whitespace(text), temporal.ZONE_OFFSET)
+        instants = convert(null_where(pc.invert(zoned), text), _INSTANT)
+        clocks = convert(null_where(zoned, text), _WALL_CLOCK)
+        return pc.coalesce(self._rezoned(instants, zone), self._rezoned(clocks, zone))
 
     def _shortened(self, values: pa.Array) -> pa.Array:
         target = self._target
@@ -60,10 +70,8 @@ class Cast(EachColumn):
         if target.kind in NUMBERS and target.size is not None:
             return self._to_scale(numbers.digits(values), target.scale)
         if target.kind in TEMPORAL:
-            if pa.types.is_string(values.type):
-                values = pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1")
             if target.kind is Kind.DATE:
-                return convert(values, ColumnType(Kind.TIMESTAMP)).cast(pa.date32())
+                return convert(values, _WALL_CLOCK).cast(pa.date32())
             return temporal.cut_fraction(convert(values, replace(target, size=None)), target.size)
         return values
 
@@ -74,3 +82,12 @@ class Cast(EachColumn):
         wide = convert(digits, ColumnType(Kind.DECIMAL, numbers.WIDEST_DECIMAL, places))
         with failing_as("is out of range"):
             return pc.round(wide, scale, "half_towards_infinity" if self._config.round else "towards_zero")
+
+
+def _to_microseconds(values: pa.Array) -> pa.Array:
+    if pa.types.is_string(values.type):
+        return pc.replace_substring_regex(values, r"(\.\d{6})\d+", r"\1")
+    if getattr(values.type, "unit", None) != "ns":
+        return values
+    in_utc = values.cast(pa.timestamp("ns", "UTC")) if temporal.is_instant(values.type) else values
+    return temporal.cut_fraction(in_utc, MICROSECOND_DIGITS)

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipelines import names
 from pipelines.config.transformers import PythonConfig
@@ -32,7 +33,7 @@ def import_function(path: str, folder: Path) -> Callable[..., Any]:
     beside_config = PathFinder.find_spec(module.partition(".")[0], [str(folder)])
     try:
         function = getattr(import_module(f"{_package_for(folder)}.{module}" if beside_config else module), name)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         reason = str(error).replace(f"{_package_for(folder)}.", "")
         raise SyncError(redact(f"Cannot import {path}: {type(error).__name__}: {reason}")) from None
     if not callable(function):
@@ -57,6 +58,7 @@ class Function(Transformer):
         self.reads = list(columns)
         empty = {column.name: empty_array(_unlimited(column.type)) for column in columns}
         result = self._call(pa.RecordBatch.from_pydict(empty), " on the empty batch that tells its columns")
+        self._no_rows = result
         self.output = [Column(name, self._result_type(name, values, empty.get(name))) for name, values in result]
 
     def _result_type(self, name: str, values: pa.Array, given: pa.Array | None) -> ColumnType:
@@ -72,19 +74,30 @@ class Function(Transformer):
             rows.columns[name] = rows.converted(
                 name, partial(convert, target=_unlimited(column.type)), f" ({column.type})"
             )
-        result = self._call(rows.batch(), "")
+        try:
+            result = self._call(rows.batch(), "")
+        except SyncError:
+            # It may have failed on the NULL that stands for a bad value. The good rows come again without that row.
+            if not rows.problems:
+                raise
+            result = self._no_rows
         if sorted(name for name, _ in result) != sorted(column.name for column in self.output):
             raise SyncError(
                 f"{self.name} gave the columns {names.listing([name for name, _ in result])}, "
                 f"but {names.listing([column.name for column in self.output])} for an empty batch."
             )
         rows.columns, rows.aligned = dict(result), False
+        for name, values in result if rows.problems else ():
+            # Any NULL may now stem from a bad value, and must not pass for a key.
+            rows.blanked[name] |= set(pc.indices_nonzero(values.is_null()).to_pylist())
 
     def _call(self, batch: pa.RecordBatch, occasion: str) -> list[tuple[str, pa.Array]]:
         try:
             result = self._function(batch)
-        except Exception as error:
-            frame = traceback.extract_tb(error.__traceback__)[-1]
+        except (Exception, SystemExit) as error:
+            # The first frame is this one. The last one in the function's own file is where its author can act.
+            ours, *theirs = traceback.extract_tb(error.__traceback__)
+            frame = next((frame for frame in reversed(theirs) if frame.filename == theirs[0].filename), ours)
             place = f"{Path(frame.filename).name}, line {frame.lineno}"
             raise SyncError(
                 redact(f"{self.name} failed{occasion}: {type(error).__name__}: {error} ({place}).")

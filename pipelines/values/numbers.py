@@ -11,13 +11,14 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.values.misfits import MisfitError, demand, failing_as
+from pipelines.values.misfits import MisfitError, demand, failing_as, refuse
 from pipelines.values.types import ColumnType
 
 _PLAIN = r"^-?\d+(\.\d+)?$"
 _NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?$"
 _NOT_FINITE = r"(?i)^[+-]?(nan|inf|infinity)$"
-_EXACT_WHOLE_FLOATS = 2**53
+# By a float's width: from here on, its shortest spelling may be another whole number than the one it is.
+_EXACT_WHOLE_FLOATS = {32: 2.0**24, 64: 2.0**53}
 _WIDEST_DECIMAL128 = 38
 WIDEST_DECIMAL = 76
 
@@ -42,7 +43,7 @@ def digits(values: pa.Array, *, finite: bool = True) -> pa.Array:
         raise MisfitError("is not a number", values.is_valid())
     text = values.cast(pa.string())
     if pa.types.is_floating(kind):
-        huge = pc.and_(pc.is_finite(values), pc.greater_equal(pc.abs(values), float(_EXACT_WHOLE_FLOATS)))
+        huge = pc.and_(pc.is_finite(values), pc.greater_equal(pc.abs(values), _EXACT_WHOLE_FLOATS[kind.bit_width]))
         text = mend(text, huge, values, lambda number: str(int(number)))
     plain = pc.match_substring_regex(text, _PLAIN)
     if not plain.false_count:
@@ -76,6 +77,12 @@ def to_integer(values: pa.Array, target: ColumnType) -> pa.Array:
         if pc.match_substring(values, ".").true_count:
             values = bare(values)
             demand(pc.invert(pc.match_substring(values, ".")), "is not a whole number")
+    if pa.types.is_string(values.type):
+        with failing_as("is out of range"):
+            values = values.cast(pa.int64())
+    if pa.types.is_signed_integer(values.type) and values.type.bit_width > arrow_type.bit_width:
+        limit = 2 ** (arrow_type.bit_width - 1)
+        refuse(pc.or_(pc.less(values, -limit), pc.greater_equal(values, limit)), "is out of range")
     with failing_as("is out of range"):
         return values.cast(arrow_type)
 
@@ -117,14 +124,21 @@ def _fitting(text: pa.Array, whole: int, scale: int) -> pa.Array:
 
 
 def to_float(values: pa.Array, target: ColumnType) -> pa.Array:
-    """A number fits a float that prints as the same number, or that is exactly that number."""
+    """A number fits a float that is exactly that number, or a fraction that prints as it."""
     arrow_type = pa.float32() if target.size == 32 else pa.float64()
     if values.type == arrow_type:
         return values
     text = bare(digits(values, finite=False))
     floats = text.cast(arrow_type)
-    same = pc.equal(bare(digits(floats.cast(pa.string()), finite=False)), text)
+
+    def spells(candidates: pa.Array) -> pa.Array:
+        return pc.equal(bare(digits(candidates, finite=False)), text)
+
+    same = spells(floats)
     if same.false_count:
-        widened = pc.equal(bare(digits(floats.cast(pa.float64()), finite=False)), text)
-        demand(pc.or_(pc.or_(same, widened), pc.match_substring_regex(text, _NOT_FINITE)), "has no exact float form")
+        same = pc.or_(pc.or_(same, spells(floats.cast(pa.float64()))), pc.match_substring_regex(text, _NOT_FINITE))
+        if pa.types.is_string(values.type):
+            # Text such as 1e23 names a float, where all 24 digits name a whole number.
+            same = pc.or_(same, pc.and_(pc.match_substring_regex(values, "[eE]"), spells(floats.cast(pa.string()))))
+        demand(same, "has no exact float form")
     return floats

@@ -12,6 +12,8 @@ WALL_CLOCK = pa.timestamp("us")
 INSTANT = pa.timestamp("us", "UTC")
 TIME = pa.time64("us")
 ZONE_OFFSET = r":\d\d(\.\d+)? ?(Z|[+-]\d\d(:?\d\d)?)$"
+# Marks most bad text at once. Without it, each such value would have to be found by halving the batch.
+_ISO_SHAPE = r"^\d{4}-(0[1-9]|1[0-2])-(0[1-9]|[12]\d|3[01])([ T]([01]\d|2[0-3])(:[\d:.Z+-]+)?)?$"
 _NOT_ISO = "is not a valid date of the years 1 to 9999, written as YYYY-MM-DD"
 _TOO_FINE = "is finer than a microsecond"
 
@@ -24,9 +26,9 @@ def _parse(text: pa.Array, arrow_type: pa.DataType, reason: str) -> pa.Array:
     try:
         return text.cast(arrow_type)
     except pa.ArrowInvalid:
-        text = pc.replace_substring_regex(pc.ascii_trim_whitespace(text), r"(\.\d{6})0+| ([+-][\d:]+)$", r"\1\2")
+        text = pc.replace_substring_regex(pc.ascii_trim_whitespace(text), r"(\.\d{6})0+| (Z|[+-][\d:]+)$", r"\1\2")
     refuse(pc.match_substring_regex(text, r"\.\d{7}"), _TOO_FINE)
-    demand(pc.match_substring_regex(text, r"^\d{4}-\d\d-\d\d"), reason)
+    demand(pc.match_substring_regex(text, _ISO_SHAPE), reason)
     zoned = pc.match_substring_regex(text, ZONE_OFFSET)
     if arrow_type == INSTANT:
         demand(zoned, "has no time zone")

@@ -38,6 +38,8 @@ class ColumnType:
     # The type as one engine declares it, where it came from a catalog.
     engine: str = ""
     native: str = ""
+    # Whether the engine, reading text into this type of its own, may round or cut it without a word.
+    rounds_text: bool = False
 
     def __str__(self) -> str:
         if self.native:
@@ -111,10 +113,12 @@ def parse_type(declared: str) -> ColumnType | None:
 def can_convert(source: ColumnType, target: ColumnType) -> bool:
     """Whether values of the one type can have an exact form in the other. Each value is still checked."""
     kinds = {source.kind, target.kind}
-    if Kind.ANY in kinds:
-        return True
     if kinds == {Kind.OTHER}:
         return source.native.casefold() == target.native.casefold()
+    if target.rounds_text:
+        return False
+    if Kind.ANY in kinds:
+        return True
     if len(kinds) == 1 or Kind.TEXT in kinds:
         return True
     return kinds <= NUMBERS | {Kind.BOOLEAN} or kinds == {Kind.DATE, Kind.TIMESTAMP}

@@ -98,8 +98,13 @@ class PostgresReader(Reader):
 
     @cached_property
     def _text(self) -> str:
-        oids = map(self._description.param_type, range(len(self._moments)))
-        textual = {spot for spot, oid in zip(self._moments, oids, strict=True) if oid in types.TEXT_OIDS}
+        oids = {spot: self._description.param_type(number) for number, spot in enumerate(self._moments)}
+        if numeric := [spot.token.text for spot, oid in oids.items() if oid in types.NUMBER_OIDS]:
+            raise SyncError(
+                f"{self._label}: {numeric[0]} is a date, but is compared with a number. "
+                "Give the parameter a JDE format, or convert it in the query."
+            )
+        textual = {spot for spot, oid in oids.items() if oid in types.TEXT_OIDS}
         return self._query.fill(
             self._values,
             lambda spot: types.bound(self._connection, spot, self._values[spot.name], against_text=spot in textual),

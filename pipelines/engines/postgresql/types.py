@@ -1,5 +1,6 @@
 """PostgreSQL's types, and values in the text form that COPY reads and writes."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from datetime import date, datetime
@@ -11,7 +12,7 @@ import pyarrow.compute as pc
 from psycopg.postgres import types as builtin
 from psycopg.sql import Literal
 
-from pipelines.config.parameters import EARLIEST, LATEST
+from pipelines.config.parameters import EARLIEST, LATEST, moment_text
 from pipelines.errors import UsageError
 from pipelines.sqltext import Placeholder, Sql
 from pipelines.values.convert import convert
@@ -21,8 +22,10 @@ from pipelines.values.types import ColumnType, Kind, parse_type
 NAME = "postgresql"
 LONGEST_NAME_BYTES = 63
 TEXT_OIDS = {builtin[name].oid for name in ("text", "varchar", "bpchar", "name")}
+NUMBER_OIDS = {builtin[name].oid for name in ("int2", "int4", "int8", "numeric", "float4", "float8")}
 _KNOWN = "bool int2 int4 int8 numeric float4 float8 bytea date time timestamp timestamptz json jsonb uuid"
 _KNOWN_OIDS = {builtin[name].oid for name in _KNOWN.split()} | TEXT_OIDS
+_ROUNDING = re.compile(r'money|"char"|(numeric|character|time|interval)[a-z ]*\(|interval \w')
 _OPEN_ENDS = {EARLIEST: "-infinity", LATEST: "infinity"}
 _WIDEST_NUMERIC = 1000
 _LONGEST_VARCHAR = 10_485_760
@@ -31,7 +34,7 @@ _LONGEST_VARCHAR = 10_485_760
 def column_type(oid: int, base: str, declared: str) -> ColumnType:
     """`base` differs from `declared` for a domain."""
     if oid not in _KNOWN_OIDS:
-        return ColumnType(Kind.OTHER, engine=NAME, native=declared)
+        return ColumnType(Kind.OTHER, engine=NAME, native=declared, rounds_text=bool(_ROUNDING.match(base)))
     parsed = parse_type(base) or ColumnType(Kind.TEXT, LONGEST_NAME_BYTES if base == "name" else None)
     return replace(parsed, engine=NAME, native=declared)
 
@@ -50,6 +53,8 @@ def spelled(foreign: ColumnType) -> str:
 def decode(values: pa.Array, source: ColumnType) -> pa.Array:
     if source.kind is Kind.BINARY:
         return pa.array([None if text is None else bytes.fromhex(text[2:]) for text in values.to_pylist()], pa.binary())
+    if source.kind is Kind.FLOAT:
+        return values.cast(pa.float32() if source.size == 32 else pa.float64())
     return values if source.kind is Kind.TEXT else convert(values, source)
 
 
@@ -74,13 +79,14 @@ def bound(connection: psycopg.Connection[Any], spot: Placeholder, value: Any, *,
     column, its wall-clock value for a zoneless one, and its day for a date.
     """
     if not isinstance(value, date):
-        return literal(connection, value)
+        # A cast that follows would bind tighter than a minus sign.
+        return f"({literal(connection, value)})" if spot.after == "::" else literal(connection, value)
     if not isinstance(value, datetime):
         return literal(connection, value.isoformat() if spot.is_compared else value)
     if not spot.is_compared:
         return f"({literal(connection, value.replace(tzinfo=None))})"
     if against_text:
-        return literal(connection, value.replace(tzinfo=None).isoformat(" "))
+        return literal(connection, moment_text(value, spot))
     return literal(connection, _OPEN_ENDS.get(value) or value.isoformat(" "))
 
 

@@ -30,8 +30,9 @@ def _array(values: Sequence[Any], column: Column) -> pa.Array | None:
     classes = set(map(type, values)) - {NoneType}
     if len(classes) <= 1:
         return pa.array(values, _ARROW_TYPES[classes.pop() if classes else str])
-    if classes == {int, float} and column.type.kind in NUMBERS:
+    if classes == {int, float} and column.type.kind in NUMBERS and column.type.native:
         # Prices such as 2 and 2.5 are the usual mix. Arrow refuses an integer that a double cannot hold.
+        # A column with no declared type is left out, because there 2 and 2.0 are stored differently.
         try:
             return pa.array(values, pa.float64())
         except pa.ArrowInvalid:

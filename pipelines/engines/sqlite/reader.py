@@ -3,10 +3,11 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
+from datetime import date
 from functools import cached_property
-from itertools import chain
+from itertools import chain, pairwise
 from operator import length_hint
-from typing import Any
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 
@@ -15,15 +16,23 @@ from pipelines.engines.sqlite import inspection, types
 from pipelines.engines.sqlite.batches import to_batches
 from pipelines.engines.sqlite.failures import translating
 from pipelines.errors import SyncError
-from pipelines.sqltext import Sql
-from pipelines.values.types import TEMPORAL, Column, ColumnType, Kind
+from pipelines.sqltext import Placeholder, Sql
+from pipelines.values.types import NUMBERS, TEMPORAL, Column, ColumnType, Kind
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 100_000
 _FETCHED_AT_ONCE = 64
 # What a Python object and its slot cost, beyond the length of a text.
 _BYTES_PER_VALUE = 16
 _STORED = {"integer": Kind.INTEGER, "real": Kind.FLOAT, "text": Kind.TEXT, "blob": Kind.BINARY}
-_NOTHING_STORED = ""
+_TEXT_CLASS, _NUMBER_CLASSES = "'text'", "'integer', 'real'"
+_SAMPLED = 1000
+
+
+class _Reads(NamedTuple):
+    # The declared type of each table's column that the query reads.
+    columns: dict[tuple[str, str], str]
+    through_view: bool
+    compound: bool
 
 
 class SqliteReader(Reader):
@@ -32,7 +41,6 @@ class SqliteReader(Reader):
     ) -> None:
         self._label, self._connection, self._query, self._values = label, connection, query, values
         self._timeout, self._deadline = timeout, float("inf")
-        self._statement = types.bind(query, values)
         connection.set_progress_handler(lambda: time.monotonic() > self._deadline, _STEPS_BETWEEN_CLOCK_CHECKS)
 
     @contextmanager
@@ -49,53 +57,126 @@ class SqliteReader(Reader):
                 ) from None
 
     def _over_query(self, before: str, after: str = "", **arguments: Any) -> list[Any]:
+        text = f"{before} ({self._statement.text}) q {after}"
         with self._running():
-            text = f"{before} ({self._statement.text}) q {after}"
             return self._connection.execute(text, {**self._statement.arguments, **arguments}).fetchall()
 
-    def can_wrap(self) -> bool:
-        return self._query.is_select
-
-    def describe(self) -> list[Column]:
-        if not self.can_wrap():
-            with self._running():
-                description = self._connection.execute(self._statement.text, self._statement.arguments).description
-            return [Column(name, types.column_type(""), origin=name) for name, *_ in description or ()]
-        declared = self._declared
-        unsure = [column for column in declared if column.type.kind in TEMPORAL | {Kind.ANY}]
-        surveys = self._over_query(f"SELECT {', '.join(map(_survey, unsure))} FROM")[0] if unsure else ()
-        stored = {column.name: survey for column, survey in zip(unsure, surveys, strict=True) if survey}
-        return [
-            replace(column, type=_as_stored(column.type, stored.get(column.name, _NOTHING_STORED)))
-            for column in declared
-        ]
+    @cached_property
+    def _statement(self) -> Statement:
+        days = {
+            column.casefold()
+            for (_, column), declared in self._reads.columns.items()
+            if types.column_type(declared).kind is Kind.DATE
+        }
+        return types.bind(self._query, self._values, days)
 
     @cached_property
-    def _declared(self) -> list[Column]:
-        """The driver gives no types, but a view has them, and an authorizer hears which columns it reads."""
-        reads: set[tuple[str, str]] = set()
+    def _reads(self) -> _Reads:
+        """An authorizer hears which columns a statement reads."""
+        heard: set[tuple[str, str]] = set()
         views: set[str] = set()
 
         def listen(action: int, table: str | None, column: str | None, schema: str | None, view: str | None) -> int:
             if action == sqlite3.SQLITE_READ and table and column:
-                reads.add((table, column))
+                heard.add((table, column))
             views.update([view] if view else [])
             return sqlite3.SQLITE_OK
 
+        if not self._query.is_select:
+            return _Reads({}, through_view=False, compound=False)
+        statement = types.bind(self._query, self._values)
         with self._running():
             self._connection.set_authorizer(listen)
-            self._connection.execute(f"EXPLAIN {self._statement.text}", self._statement.arguments).close()
+            plan = self._connection.execute(f"EXPLAIN QUERY PLAN {statement.text}", statement.arguments).fetchall()
             self._connection.set_authorizer(None)
+            columns = {
+                (table, name): declared
+                for table in {table for table, _ in heard}
+                for name, declared in self._connection.execute("SELECT name, type FROM pragma_table_xinfo(?)", [table])
+                if (table, name) in heard
+            }
+        return _Reads(columns, bool(views), any(step.startswith(("COMPOUND", "MERGE")) for *_, step in plan))
+
+    def can_wrap(self) -> bool:
+        """Each arm of a UNION compares by its own affinity and collation, so ranges could miss or repeat a row."""
+        return self._query.is_select and not self._reads.compound
+
+    def describe(self) -> list[Column]:
+        if not self._query.is_select:
+            with self._running():
+                description = self._connection.execute(self._statement.text, self._statement.arguments).description
+            return [Column(name, types.column_type(""), origin=name) for name, *_ in description or ()]
+        self._check_moments()
+        unsure = [column for column in self._declared if self._needs_survey(column.type)]
+        surveys = self._over_query(f"SELECT {', '.join(map(_survey, unsure))} FROM")[0] if unsure else ()
+        stored = {
+            column.name: _as_stored(column.type, survey or self._survey_of_tables(column))
+            for column, survey in zip(unsure, surveys, strict=True)
+        }
+        return [replace(column, type=stored.get(column.name, column.type)) for column in self._declared]
+
+    def _needs_survey(self, declared: ColumnType) -> bool:
+        # A UNION declares the types of one arm alone.
+        unsure_number = self._reads.compound and declared.kind in NUMBERS and types.stores_numbers(declared)
+        return unsure_number or declared.kind in TEMPORAL | {Kind.ANY}
+
+    def _tables_with(self, folded_name: str) -> list[tuple[str, str]]:
+        """Each table that the query reads a column of this name from, with that column, both quoted."""
+        return [(quote(table), quote(name)) for table, name in self._reads.columns if name.casefold() == folded_name]
+
+    def _survey_of_tables(self, column: Column) -> str:
+        """With no value in the result, the table's own values decide, so that a quiet window keeps the usual type."""
+        surveys = []
+        with self._running():
+            for table, name in self._tables_with(self._aliased(column.name)):
+                sample = f"SELECT {name} AS {quote(column.name)} FROM {table} WHERE {name} IS NOT NULL LIMIT {_SAMPLED}"
+                surveys += self._connection.execute(f"SELECT {_survey(column)} FROM ({sample}) q").fetchone()
+        return ",".join(filter(None, surveys))
+
+    def _check_moments(self) -> None:
+        """SQLite sorts every number before every text, so such a comparison would silently select all or nothing."""
+        for spot in self._query.placeholders:
+            if not (spot.is_compared and isinstance(self._values.get(spot.name), date)) or self._redefines(spot):
+                continue
+            tables = self._tables_with(spot.column)
+            if tables and all(self._holds_only_numbers(*table) for table in tables):
+                raise SyncError(
+                    f"{self._label}: {spot.token.text} is a date, but column {tables[0][1]} holds numbers. Give the "
+                    f"parameter a JDE format, or convert it in the query, as in unixepoch({spot.token.text})."
+                )
+
+    def _redefines(self, spot: Placeholder) -> bool:
+        """Whether a subquery gives the compared column's name to an expression."""
+        return any(
+            before.key in ("AS", ")") and name.identifier.casefold() == spot.column and name.depth > spot.token.depth
+            for before, name in pairwise(self._query.tokens)
+        )
+
+    def _holds_only_numbers(self, table: str, column: str) -> bool:
+        def holds(classes: str) -> str:
+            return f"EXISTS (SELECT 1 FROM {table} WHERE typeof({column}) IN ({classes}))"
+
+        verdict = f"SELECT CASE WHEN {holds(_TEXT_CLASS)} THEN 0 ELSE {holds(_NUMBER_CLASSES)} END"
+        with self._running():
+            return bool(self._connection.execute(verdict).fetchone()[0])
+
+    @cached_property
+    def _declared(self) -> list[Column]:
+        """The driver gives no types, but a view has them."""
+        reads = self._reads
+        with self._running():
             self._connection.execute(
-                f"CREATE TEMP VIEW described AS {self._query.fill(self._values, lambda _: 'NULL')}"
+                f"CREATE TEMP VIEW tablesync_query AS {self._query.fill(self._values, lambda _: 'NULL')}"
             )
             fields = self._connection.execute(
-                "SELECT name, type FROM pragma_table_info('described', 'temp')"
+                "SELECT name, type FROM pragma_table_info('tablesync_query', 'temp')"
             ).fetchall()
-            self._connection.execute("DROP VIEW temp.described")
-            never_null = set() if views or self._query.may_add_nulls else inspection.never_null(self._connection, reads)
+            self._connection.execute("DROP VIEW temp.tablesync_query")
+            unknown = reads.through_view or self._query.may_add_nulls
+            never_null = set() if unknown else inspection.never_null(self._connection, set(reads.columns))
         # A view renames the second of two equal names to "name:1".
-        names = [name.rpartition(":")[0] if name.endswith(":1") else name for name, _ in fields]
+        repeats = {f"{name}:1".casefold() for name, _ in fields}
+        names = [name.removesuffix(":1") if name.casefold() in repeats else name for name, _ in fields]
         return [
             Column(name, types.column_type(declared), not (declared and self._aliased(name) in never_null), name)
             for name, (_, declared) in zip(names, fields, strict=True)
@@ -135,7 +216,7 @@ class SqliteReader(Reader):
         )
 
     def batches(self, columns: Sequence[Column], key_range: KeyRange | None, rows: int) -> Iterator[pa.RecordBatch]:
-        if self.can_wrap() and [now.name for now in self._declared] != [planned.name for planned in columns]:
+        if self._query.is_select and [now.name for now in self._declared] != [planned.name for planned in columns]:
             raise SyncError(f"{self._label}: the query's columns changed after the run was planned. Sync again.")
         statement = self.sql(key_range)
         with self._running():
@@ -152,7 +233,9 @@ def _fetch(cursor: sqlite3.Cursor, most: int) -> list[Any]:
     records: list[Any] = []
     size = 0
     while size < BATCH_BYTES and len(records) < most:
-        fetched = cursor.fetchmany(min(_FETCHED_AT_ONCE, most - len(records)))
+        # Until rows have shown themselves to be small, few are fetched at once.
+        fitting = (BATCH_BYTES - size) * len(records) // size if size else 0
+        fetched = cursor.fetchmany(min(_FETCHED_AT_ONCE, most - len(records), len(records) + 1, fitting + 1))
         if not fetched:
             break
         records += fetched
@@ -172,7 +255,9 @@ def _survey(column: Column) -> str:
 
 
 def _as_stored(declared: ColumnType, survey: str) -> ColumnType:
-    found = set(survey.split(",")) - {_NOTHING_STORED}
+    found = set(survey.split(",")) - {""}
+    if declared.kind in NUMBERS:
+        return declared if found <= {"integer", "huge", "real"} else types.column_type("")
     if "zoned" in found and "text" not in found:
         return replace(declared, kind=Kind.INSTANT)
     if not found or (declared.kind in TEMPORAL and "text" in found):

@@ -1,15 +1,16 @@
 """SQLite's declared types, and storing values so that its type affinity cannot bend them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
-from datetime import date, datetime, time
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pipelines.config.parameters import moment_text
 from pipelines.engines.base import Statement
 from pipelines.sqltext import Placeholder, Sql, Syntax
 from pipelines.values import numbers
@@ -33,7 +34,7 @@ def affinity(declared: str) -> str:
 
 
 def column_type(declared: str) -> ColumnType:
-    parsed = parse_type(re.sub("(?i)_TEXT", "", declared))
+    parsed = parse_type(re.sub(r"(?i)^((small)?money|dec)\b", "decimal", re.sub("(?i)_TEXT", "", declared)))
     if parsed is None:
         integral = re.search(r"(?i)INT\d?\b", declared) and declared.upper() != "POINT"
         parsed = ColumnType(Kind.INTEGER if integral else _BY_AFFINITY.get(affinity(declared), Kind.ANY))
@@ -53,7 +54,7 @@ def spelled(source: ColumnType) -> str:
     return f"{plain}_TEXT" if source.kind in (Kind.JSON, Kind.UUID) else _SPELLED.get(source.kind, plain)
 
 
-def _stores_numbers(target: ColumnType) -> bool:
+def stores_numbers(target: ColumnType) -> bool:
     return affinity(target.native) not in ("text", "none")
 
 
@@ -63,11 +64,11 @@ def encode(values: pa.Array, target: ColumnType) -> pa.Array:
         return numbers.to_float(values, _DOUBLE)
     if pa.types.is_decimal(values.type) or pa.types.is_temporal(values.type):
         values = as_text(values)
-    if not (pa.types.is_string(values.type) and _stores_numbers(target)):
+    if not (pa.types.is_string(values.type) and stores_numbers(target)):
         return values
     if target.kind is Kind.DECIMAL:
         return _storable_number(values, target)
-    if target.kind in (Kind.ANY, Kind.JSON, Kind.UUID):
+    if target.kind in (Kind.ANY, Kind.TEXT, Kind.JSON, Kind.UUID):
         number = pc.match_substring_regex(values, r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$")
         unchanged = pc.match_substring_regex(values, r"^(0|-?[1-9]\d{0,17})$")
         refuse(pc.and_not(number, unchanged), "SQLite would store as a number")
@@ -96,17 +97,18 @@ def _number(digits: str) -> int | float:
 
 def python_values(values: pa.Array, target: ColumnType) -> list[Any]:
     listed: list[Any] = values.to_pylist()
-    if target.kind is Kind.DECIMAL and _stores_numbers(target):
+    if target.kind is Kind.DECIMAL and stores_numbers(target):
         # Python's reading of digits is correctly rounded, and SQLite's is not always.
         return [None if digits is None else _number(digits) for digits in listed]
     return listed
 
 
-def bind(sql: Sql, values: Mapping[str, Any]) -> Statement:
+def bind(sql: Sql, values: Mapping[str, Any], day_columns: Collection[str] = ()) -> Statement:
+    """`day_columns` are the folded names of DATE columns, against which a moment counts as its day."""
     arguments: dict[str, Any] = {}
 
     def render(spot: Placeholder) -> str:
-        argument = _argument(spot, values[spot.name])
+        argument = _argument(spot, values[spot.name], day_columns)
         name = spot.name if arguments.get(spot.name, argument) == argument else f"{spot.name}_{len(arguments)}"
         arguments[name] = argument
         return f":{name}"
@@ -114,14 +116,9 @@ def bind(sql: Sql, values: Mapping[str, Any]) -> Statement:
     return Statement(sql.fill(values, render), arguments)
 
 
-def _argument(spot: Placeholder, value: Any) -> Any:
+def _argument(spot: Placeholder, value: Any, day_columns: Collection[str]) -> Any:
     if isinstance(value, datetime):
-        # Dates compare as text, where "2026-03-31" sorts before "2026-03-31 00:00:00". Midnight must count as
-        # equal to both, so it is spelled short where it begins a range and long where it ends one.
-        begins = spot.before in (">=", "<", "BETWEEN") or spot.after in ("<=", ">")
-        return (
-            value.date().isoformat() if begins and value.time() == time() else value.replace(tzinfo=None).isoformat(" ")
-        )
+        return moment_text(value, spot, against_days=spot.column in day_columns)
     if isinstance(value, date):
         return value.isoformat()
     if isinstance(value, Decimal) or (isinstance(value, int) and value not in _INTEGERS):

@@ -1,0 +1,332 @@
+"""A value arrives exact, or the run names it."""
+
+import math
+import time
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
+
+import pytest
+
+from_postgresql = pytest.mark.parametrize("source", ["postgresql"], indirect=True)
+from_sqlite = pytest.mark.parametrize("source", ["sqlite"], indirect=True)
+to_postgresql = pytest.mark.parametrize("destination", ["postgresql"], indirect=True)
+to_sqlite = pytest.mark.parametrize("destination", ["sqlite"], indirect=True)
+
+
+def fill(project, columns, *rows, into=None, **config):
+    """Each row is SQL, and gets the next id. `into` gives the columns of a destination table that exists."""
+    values = ", ".join(f"({number}, {row})" for number, row in enumerate(rows, 1))
+    project.source.script(
+        f"CREATE TABLE orders (id integer PRIMARY KEY, {columns}); INSERT INTO orders VALUES {values}"
+    )
+    if into:
+        project.destination.script(f"CREATE TABLE orders (id integer PRIMARY KEY, {into})")
+    project.pipeline(**config)
+
+
+def arrived(project, column="v", read=lambda value: value):
+    rows = project.destination.run(f"SELECT {column} FROM orders ORDER BY id")
+    return [None if value is None else read(value) for (value,) in rows]
+
+
+def exact(number):
+    return Decimal(str(number))
+
+
+def moment(value):
+    return datetime.fromisoformat(str(value))
+
+
+def test_case_01_decimals_of_every_scale_are_exact(project):
+    wanted = {f"numeric(10,{scale})": f"-123.{'7654321'[:scale]}" for scale in range(1, 8)}
+    wanted |= {"numeric(12,6)": "0.04071", "numeric(18,6)": "3000000000.000002", "numeric(12,10)": "0.0000000001"}
+    fill(project, ", ".join(f"c{n} {declared}" for n, declared in enumerate(wanted)), ", ".join(wanted.values()))
+    project.sync()
+    assert [arrived(project, f"c{n}", exact)[0] for n in range(len(wanted))] == list(map(Decimal, wanted.values()))
+
+
+def test_case_02_a_numeric_with_no_precision_is_not_typed_by_its_early_rows(project):
+    numbers = ["7", "2.75", "12345678901234567890.12", f"0.{'0' * 90}1", "9" * 90]
+    declared = "numeric" if project.source.engine == "postgresql" else "DECIMAL_TEXT"
+    fill(project, f"v {declared}", *map(repr, numbers), batchRows=1)
+    project.sync()
+    assert arrived(project, read=exact) == list(map(Decimal, numbers))
+
+
+def test_case_03_whole_numbers_cross_between_number_types(project):
+    fill(
+        project,
+        "a bigint, b bigint, c double precision, d numeric(19,0)",
+        "9007199254740992, 9223372036854775807, 4503599627370497, -9223372036854775807",
+        into="a double precision, b numeric, c bigint, d bigint",
+    )
+    project.sync()
+    assert project.destination.run("SELECT a, b, c, d FROM orders") == [(2**53, 2**63 - 1, 2**52 + 1, 1 - 2**63)]
+
+
+def test_case_03_a_number_that_the_other_type_would_change_is_refused(project):
+    rows = ["9007199254740993, 1", "1234567890123456800, 1", "1, 2.5", "1, 1e19", "1, 1"]
+    fill(project, "a bigint, b double precision", *rows, into="a double precision, b bigint", maxRejected=4)
+    assert project.sync().rows_rejected == 4
+    assert arrived(project, "id") == [5]
+
+
+def test_case_04_a_value_too_big_for_its_column_is_refused_by_name(project):
+    fill(
+        project, "status text, v numeric(9,3)", "'CLOSED', 1", "'OPEN', 1.239", into="status varchar(4), v numeric(5,2)"
+    )
+    message = project.failure()
+    assert all(
+        part in message for part in ('"status"', "'CLOSED'", "than 4 characters", "orders.status", "Key: id=")
+    ), message
+    project.source.run("DELETE FROM orders WHERE id = 1")
+    message = project.failure()
+    assert all(part in message for part in ('"v" holds 1.239', "orders.v is numeric(5,2)", "Key: id=")), message
+    assert arrived(project) == []
+
+    project.pipeline(transformers=[{"type": "cast", "columns": ["v"], "to": "numeric(5,2)", "round": True}])
+    project.sync()
+    assert arrived(project, read=exact) == [Decimal("1.24")]
+
+
+def test_case_04_blanks_and_fractions_are_not_cut_to_fit(project):
+    rows = ["'OPEN  ', NULL", "NULL, '2026-01-01 10:00:00.5'", "'OPEN', '2026-01-01 10:00:00'"]
+    fill(project, "a text, b timestamp", *rows, into="a varchar(4), b timestamp(0)", maxRejected=2)
+    project.sync()
+    assert arrived(project, "id") == [3]
+
+
+def test_case_05_the_first_and_last_dates_are_unchanged(project):
+    days = ["0001-01-01", "2300-01-01", "9999-12-31"]
+    rows = [f"'{day}', '{day} 09:10:11.470', '09:10:11.470'" for day in days]
+    fill(project, "d date, s timestamp, t time", *rows, "NULL, NULL, NULL")
+    project.sync()
+    assert arrived(project, "d", str) == [*days, None]
+    assert arrived(project, "s", moment) == [*(moment(f"{day} 09:10:11.470") for day in days), None]
+    assert arrived(project, "t", lambda value: str(value).rstrip("0")) == ["09:10:11.47"] * 3 + [None]
+
+
+def test_case_06_zoned_values_keep_their_instants(project):
+    stamps = ["2026-01-05 08:00:00+02:00", "2026-01-05 08:00:00-04:00", "1800-01-01 00:00:00+00:00"]
+    fill(project, "v timestamptz", *map(repr, stamps))
+    project.change(settings={"timezone": "America/Chicago"})
+    project.sync()
+    in_utc = "v AT TIME ZONE 'UTC'" if project.destination.engine == "postgresql" else "datetime(v)"
+    assert arrived(project, in_utc, moment) == [datetime(2026, 1, 5, 6), datetime(2026, 1, 5, 12), datetime(1800, 1, 1)]
+
+
+@pytest.fixture
+def worker_in_new_york():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TZ", "America/New_York")
+        time.tzset()
+        yield
+    time.tzset()
+
+
+@pytest.mark.usefixtures("worker_in_new_york")
+def test_case_07_a_wall_clock_time_that_spring_skips_is_kept_and_selected(project):
+    stamps = [datetime(2026, 3, 8, 2, 29) + timedelta(minutes=minutes) for minutes in (0, 1, 31)]
+    fill(
+        project,
+        "v timestamp",
+        *(f"'{stamp}'" for stamp in stamps),
+        query="SELECT * FROM orders WHERE v >= :since",
+        source={"parameters": {"minDt": {"name": ":since"}}},
+        chunking={"column": "v", "rows": 1},
+    )
+    project.change(settings={"timezone": "America/Chicago"})
+    result = project.builder("incremental").with_minimum_date("2026-03-08 02:30").build().execute()
+    assert result.success, result.error_message
+    assert arrived(project, read=moment) == stamps[1:]
+
+
+@from_sqlite
+@to_postgresql
+def test_case_16_code_point_zero_is_a_rejected_row(project):
+    fill(project, "v text", "'a' || char(0) || 'b'", "'fine'")
+    assert "holds 'a\\x00b', which contains the NUL character" in project.failure()
+    project.pipeline(maxRejected=1)
+    assert project.sync().rows_rejected == 1
+    assert arrived(project) == ["fine"]
+
+
+@pytest.mark.parametrize("batch_rows", [1, 1000])
+def test_case_17_awkward_texts_stay_distinct(project, batch_rows):
+    texts = [
+        "",
+        None,
+        "NULL",
+        "\\N",
+        "\t",
+        "a\nb",
+        '"',
+        "😀",
+        "\\.",
+        "\r\n",
+        "\r",
+        "\ufeffa",
+        " ",
+        "a,b",
+        "'",
+        "\n\\.\n",
+    ]
+    project.source.script("CREATE TABLE orders (v text)")
+    for text in texts:
+        project.source.run("INSERT INTO orders VALUES (:text)", text=text)
+    # Alone in its row, a value is a whole line of COPY.
+    project.pipeline(batchRows=batch_rows, chunking={"column": "v", "rows": 8}, destination={"matchColumns": ["v"]})
+    assert project.sync().chunks == 2
+    assert sorted((text for (text,) in project.destination.run("SELECT v FROM orders")), key=repr) == sorted(
+        texts, key=repr
+    )
+
+
+def test_case_22_codes_stay_text(project):
+    codes = ["00420", "420", "4.20", "1e3", " 420"]
+    fill(project, "v varchar(8)", *map(repr, codes), destination={"matchColumns": ["v"]})
+    project.sync("incremental")
+    assert arrived(project) == codes
+
+
+@to_sqlite
+def test_case_22_a_column_whose_affinity_would_make_a_code_a_number_refuses_it(project):
+    fill(project, "v text", "'00420'", into="v STRING")
+    assert "'00420', which SQLite would store as a number" in project.failure()
+
+
+def test_floats_bytes_and_booleans_arrive(project):
+    floats = [0.1, 1e23, 5e-324, 1.7976931348623157e308, 0.1 + 0.2, math.inf, -math.inf, 2.0**63]
+    blob = "bytea" if project.source.engine == "postgresql" else "blob"
+    project.source.script(f"CREATE TABLE orders (id integer, f double precision, b {blob}, t boolean)")
+    rows = [(n, number, bytes(range(256))[: n * 40], n % 2 == 0) for n, number in enumerate(floats)]
+    for row in rows:
+        project.source.run("INSERT INTO orders VALUES (:n, :f, :b, :t)", **dict(zip("nfbt", row, strict=True)))
+    project.pipeline()
+    project.sync()
+    assert project.destination.run("SELECT * FROM orders ORDER BY id") == rows
+
+
+OWN_TYPES = {
+    "int[]": "{1,NULL,3}",
+    "text[]": '{"a,b","","NULL",NULL}',
+    "mood": "glad",
+    "json": '{"b": 1.10,  "a": 1e400}',
+    "jsonb": "1.10",
+    "uuid": "00000000-0000-0000-0000-000000000001",
+    "interval": "-1 years +2 days -00:00:03",
+    "inet": "10.1.0.0/16",
+    "int4range": "[1,5)",
+    "bit(4)": "0011",
+    "timetz": "10:00:00+02",
+    "code": "007",
+    "numeric": "NaN",
+}
+
+
+@from_postgresql
+def test_postgresqls_own_types_arrive_in_their_text_form(project):
+    project.source.script("CREATE TYPE mood AS ENUM ('glad'); CREATE DOMAIN code AS varchar(3)")
+    columns = ", ".join(f"c{n} {declared}" for n, declared in enumerate(OWN_TYPES))
+    fill(project, columns, ", ".join(f"'{text}'" for text in OWN_TYPES.values()))
+    project.sync()
+    assert [arrived(project, f"CAST(c{n} AS text)")[0] for n in range(len(OWN_TYPES))] == list(OWN_TYPES.values())
+    assert project.sync("incremental").rows_updated == 0
+
+
+BEYOND = [
+    ("date", "infinity"),
+    ("timestamp", "-infinity"),
+    ("date", "0044-03-15 BC"),
+    ("date", "10000-01-01"),
+    ("time", "24:00:00"),
+    ("float8", "NaN"),
+    ("numeric(5,2)", "NaN"),
+]
+
+
+@from_postgresql
+def test_values_that_only_postgresql_has_arrive_there_and_are_refused_elsewhere(project):
+    columns = ", ".join(f"c{n} {declared}" for n, (declared, _) in enumerate(BEYOND))
+    rows = [", ".join(f"'{one[1]}'" if other is one else "NULL" for other in BEYOND) for one in BEYOND]
+    fill(project, columns, *rows, maxRejected=len(BEYOND))
+    kept = [text for _, text in BEYOND] if project.destination.engine == "postgresql" else []
+    assert project.sync().rows_rejected == len(BEYOND) - len(kept)
+    assert arrived(project, f"coalesce({', '.join(f'CAST(c{n} AS text)' for n in range(len(BEYOND)))})") == kept
+
+
+@from_postgresql
+@to_sqlite
+def test_a_decimal_that_sqlite_would_round_is_refused(project):
+    fill(project, "v numeric", "12345678901234567890.12", into="v NUMERIC")
+    assert "12345678901234567890.12" in project.failure()
+
+
+@from_postgresql
+@to_sqlite
+def test_a_money_column_of_sqlite_takes_decimals(project):
+    fill(project, "v numeric(5,2)", "2.50", into="v MONEY")
+    project.sync()
+    assert arrived(project) == [2.5]
+
+
+@to_postgresql
+def test_text_does_not_go_into_a_type_that_postgresql_would_round_it_for(project):
+    columns = {"a": "money", "b": "numeric(5,2)[]", "c": "interval(0)", "d": "numeric[]"}
+    into = ", ".join(f"{name} {declared}" for name, declared in columns.items())
+    fill(project, "a text, b text, c text, d text", "'1.239', '{1.239}', '1.239', '{1.239}'", into=into)
+    message = project.failure()
+    assert [name for name in columns if f'Column "{name}"' in message] == ["a", "b", "c"]
+
+
+@from_postgresql
+def test_a_zoned_column_needs_a_cast_to_become_a_date(project):
+    fill(project, "v timestamptz", "'2026-01-05 23:00Z'", into="v date")
+    assert 'Add a cast with a "timezone"' in project.failure()
+
+
+@from_sqlite
+def test_a_column_with_no_type_takes_what_all_of_its_values_need(project):
+    fill(project, "v, whole, mixed", "1, 1, 1", "2.5, 2, 'a'", "9007199254740993, 3, 2.5", batchRows=2)
+    project.sync()
+    assert arrived(project, read=exact) == [1, Decimal("2.5"), 2**53 + 1]
+    assert arrived(project, "whole") == [1, 2, 3]
+    assert arrived(project, "mixed") == ([1, "a", 2.5] if project.destination.engine == "sqlite" else ["1", "a", "2.5"])
+
+
+@from_sqlite
+@to_sqlite
+def test_a_column_with_no_type_keeps_each_values_storage_class(project):
+    fill(project, "v", "2", "2.0")
+    project.sync()
+    assert arrived(project, "typeof(v)") == ["integer", "real"]
+
+
+@from_sqlite
+def test_a_value_that_breaks_its_declared_type_is_a_bad_row(project):
+    fill(project, "v integer", "1", "'n/a'", "2.5", "x'00'", "9007199254740993", maxRejected=3)
+    assert project.sync().rows_rejected == 3
+    assert arrived(project) == [1, 2**53 + 1]
+
+
+@from_sqlite
+def test_text_that_is_not_utf_8_fails_the_run_by_its_column(project):
+    fill(project, "v text", "CAST(x'e9' AS text)")
+    assert "UTF-8 column 'v'" in project.failure()
+
+
+@from_sqlite
+@to_postgresql
+def test_a_datetime_column_whose_values_have_offsets_holds_instants(project):
+    fill(project, "v DATETIME", "'2026-01-05T08:00:00Z'", "'2026-01-05 08:00:00.5-04:00'")
+    project.sync()
+    assert arrived(project) == [datetime(2026, 1, 5, 8, tzinfo=UTC), datetime(2026, 1, 5, 12, 0, 0, 500000, UTC)]
+
+
+@from_sqlite
+def test_an_empty_result_has_the_types_of_a_full_one(project):
+    fill(project, "v DATE", "124366", transformers=[{"type": "jdeDate", "columns": ["v"]}])
+    project.change(pipelines={"Orders": {"syncModes": {"incremental": {"query": "SELECT * FROM orders WHERE id < 0"}}}})
+    project.sync("incremental")
+    project.sync()
+    assert arrived(project, read=str) == [str(date(2024, 12, 31))]
