@@ -56,13 +56,19 @@ class KeySet:
         absent = tuple(name for name, is_null in zip(self.key, flags, strict=True) if is_null)
         return NullPattern(tuple(name for name in self.key if name not in absent), absent)
 
-    def lacks(self, alias: str) -> str:
-        """A condition: the key of the row with this alias is not in the set."""
-        misses = [
-            f"NOT EXISTS (SELECT 1 FROM {qualify(self.table)} AS known WHERE {pattern.joins(alias, 'known')})"
+    def hits(self, alias: str) -> list[str]:
+        """Conditions of which one holds if the key of the row with this alias is in the set.
+
+        Give each its own statement. Under OR or CASE a planner makes no join of it, and scans the set for every row.
+        """
+        return [
+            f"EXISTS (SELECT 1 FROM {qualify(self.table)} AS known WHERE {pattern.joins(alias, 'known')})"
             for pattern in self.patterns
         ]
-        return " AND ".join(misses) or "1 = 1"
+
+    def lacks(self, alias: str) -> str:
+        """A condition: the key of the row with this alias is not in the set."""
+        return " AND ".join(f"NOT {hit}" for hit in self.hits(alias)) or "1 = 1"
 
 
 def stage_keys(session: Session, name: TableName, like: KeySet, keys: Mapping[str, Mapping[str, Any]]) -> KeySet:

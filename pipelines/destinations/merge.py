@@ -7,7 +7,7 @@ from pipelines.engines.base import Session, qualify, quote, quote_all
 from pipelines.engines.catalog import Table
 
 
-def update_changed(session: Session, table: Table, staged: KeySet, columns: Sequence[str], when: str | None) -> int:
+def update_changed(session: Session, table: Table, staged: KeySet, columns: Sequence[str], when: str) -> int:
     if not columns:
         return 0
     assignments = ", ".join(f"{quote(name)} = source.{quote(name)}" for name in columns)
@@ -15,7 +15,7 @@ def update_changed(session: Session, table: Table, staged: KeySet, columns: Sequ
     return sum(
         session.execute(
             f"{session.update_of(table)} AS target SET {assignments} FROM {qualify(staged.table)} AS source "
-            f"WHERE {pattern.joins('target', 'source')} AND {changed} AND ({when or '1 = 1'})"
+            f"WHERE {pattern.joins('target', 'source')} AND {changed} AND {when}"
         )
         for pattern in staged.patterns
     )

@@ -45,7 +45,9 @@ def choose(session: Session, table: Table, fit: Fit, mode: ModeConfig, destinati
 
 def _keyed_refresh(table: Table, fit: Fit) -> Choice:
     reason = f"a foreign key of {table.references[0].child} points at it"
-    key = fit.key or next((key for key in table.unique_keys if set(key) <= set(fit.inserted)), ())
+    # A unique index lets NULL repeat, and a merge would make one row of those.
+    filled = {column.name for column in table.columns if column.name in fit.inserted and not column.nullable}
+    key = fit.key or next((key for key in table.unique_keys if set(key) <= filled), ())
     if not key:
         raise SyncError(f"{table.name} must be refreshed by key, because {reason}. Set matchColumns.")
     return Choice(Method.MERGE_AND_DELETE, reason, key, updatable(fit.inserted, table.columns, key))

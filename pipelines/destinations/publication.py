@@ -54,6 +54,7 @@ class Publication:
         self._staged_keys: dict[tuple[str, ...], KeySet] = {}
         # The keys of rejected rows, whose last good version stays.
         self._spared: list[KeySet] = []
+        self._updatable: KeySet | None = None
         self._swapped = False
 
     def prepare(self, rows: int, rejected: Keys) -> None:
@@ -79,9 +80,13 @@ class Publication:
         """The labels of the keys that the staging table has."""
         if not (keys and self._fit.key):
             return set()
-        table = qualify(self._key_table(keys).table)
-        lacking = self._keys(self._fit.key).lacks("asked")
-        return {label for (label,) in self._session.rows(f"SELECT {LABEL} FROM {table} AS asked WHERE NOT ({lacking})")}
+        labels = f"SELECT {LABEL} FROM {qualify(self._key_table(keys).table)} AS asked"
+        hits = self._keys(self._fit.key).hits("asked")
+        return {label for hit in hits for (label,) in self._session.rows(f"{labels} WHERE {hit}")}
+
+    def update_only(self, keys: Keys) -> None:
+        """A merge then leaves the table's other rows as they are."""
+        self._updatable = self._key_table(keys)
 
     def load(self, *, after_scripts: bool) -> Counts:
         table = self._unchanged_table()
@@ -148,6 +153,11 @@ class Publication:
     def _condition(self, text: str | None, option: str, table: Table) -> Sql | None:
         return condition(text, option, self._syntax, table, self._fit) if text else None
 
+    def _update_condition(self, table: Table) -> str:
+        when = self._condition(self._mode.update_when, "updateWhen", table)
+        among = " OR ".join(["1 = 0", *self._updatable.hits("source")]) if self._updatable else "1 = 1"
+        return f"({when.text if when else '1 = 1'}) AND ({among})"
+
     def _purge(self, table: Table) -> Purge:
         where = self._condition(self._mode.purge_where, "purgeWhere", table)
         scope: Statement | None = self._session.bind(where, self._parameters) if where else None
@@ -174,13 +184,11 @@ class Publication:
         return Counts(inserted=self._insert_all(table), deleted=before)
 
     def _merge(self, table: Table, choice: Choice) -> Counts:
-        staged, when = self._keys(choice.key), self._condition(self._mode.update_when, "updateWhen", table)
+        staged, when = self._keys(choice.key), self._update_condition(table)
         deleting = choice.method is Method.MERGE_AND_DELETE
         steps = {
             "deleted": lambda: self._purge(table).delete_all_but([staged, *self._spared]) if deleting else 0,
-            "updated": lambda: merge.update_changed(
-                self._session, table, staged, choice.updated, when.text if when else None
-            ),
+            "updated": lambda: merge.update_changed(self._session, table, staged, choice.updated, when),
             "inserted": lambda: merge.insert_new(self._session, table, staged, self._fit.inserted),
         }
         # This order frees unique values before they are taken. Rows that refer to each other need the reverse.

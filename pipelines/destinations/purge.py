@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pipelines.config.models import ModeConfig
 from pipelines.destinations.keys import KeySet, describe_key
 from pipelines.engines.base import Session, Statement, qualify, quote, quote_all
-from pipelines.engines.catalog import Reference, Table
+from pipelines.engines.catalog import Reference, Table, TableName
 from pipelines.errors import SyncError
 from pipelines.names import counted
 
@@ -42,7 +42,8 @@ class Purge:
     def delete_all_but(self, spared: Sequence[KeySet]) -> int:
         doomed = self._all_but(spared)
         for reference in self._table.references:
-            self._refuse_orphans(reference, doomed)
+            for children in self._staying(reference.child, spared):
+                self._refuse_orphans(reference, doomed, children)
         delete = f"DELETE FROM {self._target} WHERE {doomed}"
         if not self._table.refers_to_itself:
             return self._session.execute(delete, self._arguments)
@@ -52,11 +53,16 @@ class Purge:
         self._session.execute(delete, self._arguments)
         return deleted
 
-    def _refuse_orphans(self, reference: Reference, doomed: str) -> None:
+    def _staying(self, table: TableName, spared: Sequence[KeySet]) -> list[str]:
+        """The parts of a table that outlast the purge."""
+        if table != self._table.name:
+            return [qualify(table)]
+        reasons = [hit for keys in spared for hit in keys.hits("target")]
+        reasons.append(f"CASE WHEN {self._scope} THEN 1 ELSE 0 END = 0")
+        return [f"(SELECT * FROM {self._target} WHERE {reason})" for reason in reasons]
+
+    def _refuse_orphans(self, reference: Reference, doomed: str, children: str) -> None:
         """Checked here, because ON DELETE CASCADE or SET NULL would let the database change the children."""
-        children = qualify(reference.child)
-        if reference.child == self._table.name:
-            children = f"(SELECT * FROM {self._target} WHERE CASE WHEN {doomed} THEN 1 ELSE 0 END = 0)"
         pairs = zip(reference.parent_columns, reference.child_columns, strict=True)
         belongs = " AND ".join(f"target.{quote(parent)} = child.{quote(child)}" for parent, child in pairs)
         parent = self._session.first(

@@ -17,6 +17,7 @@ from pipelines.values.types import Column, ColumnType
 
 # A batch ends at this size even if it has fewer rows than asked for, so that large values keep memory flat.
 BATCH_BYTES = 8 * 1024 * 1024
+LEFT_OPEN = "The script began a transaction and did not commit it, so that work was undone. End it with COMMIT."
 
 
 def quote(name: str) -> str:

@@ -32,6 +32,8 @@ def publish(attempt: Attempt) -> None:
         rejected = books.rejects.of_run(run.id) if run.rows_rejected else []
         publication.prepare(run.rows_staged, _keys(rejected))
         covered = _covered_rejects(attempt, books, plan, publication, rejected)
+        if plan.replayed and plan.fit.key:
+            _protect_later_loads(attempt, books, publication)
         attempt.count_step("check", run.rows_staged, started)
 
         run_inside(attempt, session, "preScripts", pipeline.pre_scripts)
@@ -68,6 +70,13 @@ def _mode(attempt: Attempt, session: Session, plan: Plan) -> ModeConfig:
     not_newer = f"CASE WHEN ({target}) > ({source}) THEN 0 ELSE 1 END = 1"
     own = f" AND ({mode.update_when.rstrip().rstrip(';')}\n)" if mode.update_when else ""
     return mode.model_copy(update={"update_when": not_newer + own})
+
+
+def _protect_later_loads(attempt: Attempt, books: Books, publication: Publication) -> None:
+    """No load can close a reject whose key did not fit. A row that has its key now is newer, and must stay."""
+    earlier = books.rejects.open(attempt.run.pipeline)
+    if not all(reject.row_key for reject in earlier):
+        publication.update_only(_keys(earlier))
 
 
 def _keys(rejects: Sequence[Reject]) -> Keys:

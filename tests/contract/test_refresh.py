@@ -262,6 +262,17 @@ def test_a_table_that_refers_to_itself_is_refreshed(project, source, destination
 
 
 @one_source
+def test_a_row_outside_purge_where_is_not_deleted_with_its_parent(project, source, destination):
+    create(source, "id integer, boss integer", [(1, None)])
+    before = [(1, None), (2, None), (50, 2)]
+    create(destination, "id integer PRIMARY KEY, boss integer REFERENCES orders ON DELETE CASCADE", before)
+    project.pipeline(syncModes={"mass": {"purgeWhere": "id < 10"}})
+
+    assert "id=2 has left the source" in project.failure()
+    assert rows_of(destination) == before
+
+
+@one_source
 def test_a_keyed_refresh_needs_no_match_columns_and_can_reuse_a_unique_value(project, source, destination):
     create(source, rows=[(2, "b"), (3, "a")])
     create(destination, f"{ORDERS} UNIQUE", [(1, "a"), (2, "b")])
@@ -270,6 +281,27 @@ def test_a_keyed_refresh_needs_no_match_columns_and_can_reuse_a_unique_value(pro
 
     assert counts(project.sync()) == (1, 0, 1)
     assert rows_of(destination) == rows_of(source)
+
+
+@one_source
+def test_a_unique_column_that_can_be_null_is_not_taken_for_the_key(project, source, destination):
+    create(source, "id integer", [(None,), (None,)])
+    create(destination, "id integer UNIQUE")
+    create(destination, "parent integer REFERENCES orders (id)", table="lines")
+    project.pipeline(destination={"matchColumns": [], "type": "bulkImport"})
+
+    assert "Set matchColumns" in project.failure()
+
+
+@one_source
+def test_a_deferred_foreign_key_that_breaks_at_the_commit_leaves_the_old_rows(project, source, destination):
+    create(source, rows=NEW)
+    create(destination, "name text PRIMARY KEY", [("old",)], "states")
+    create(destination, f"{ORDERS} REFERENCES states DEFERRABLE INITIALLY DEFERRED", OLD)
+    project.pipeline()
+
+    assert "foreign key" in project.failure().lower()
+    assert rows_of(destination) == OLD
 
 
 @one_source

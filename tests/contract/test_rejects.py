@@ -179,6 +179,22 @@ def test_replay_does_not_overwrite_a_newer_version(project, source, destination)
 
 
 @one_source
+def test_replay_of_a_row_whose_key_did_not_fit_leaves_a_version_loaded_since(project, source, destination):
+    create(source, "id text, status text", [("toolong", "old"), ("too far", "old"), ("a", "CLOSED")])
+    create(destination, "id varchar(4), status varchar(4)")
+    project.pipeline(maxRejected=3)
+    project.sync("incremental")
+    destination.run("DROP TABLE orders")
+    create(destination, "id text, status text", [("a", "old")])
+    refill(source, [("toolong", "new")])
+    project.sync("incremental")
+
+    assert execute(project, replay_request("Orders")).error is None
+    assert rows_of(destination) == [("a", "CLOSED"), ("too far", "old"), ("toolong", "new")]
+    assert rejected_rows(project) == []
+
+
+@one_source
 @to_sqlite
 def test_replay_with_nothing_to_replay_says_so(project):
     project.pipeline()

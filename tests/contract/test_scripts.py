@@ -93,6 +93,13 @@ def test_a_script_cannot_commit_half_of_a_publish(project, destination, ending):
     assert rows_of(destination) == OLD
 
 
+def test_a_script_outside_that_leaves_its_own_transaction_open_fails(project, destination):
+    project.pipeline(preScripts=[outside(f"BEGIN; {note('kept')}; COMMIT"), outside(f"BEGIN; {note('undone')}")])
+
+    assert "preScripts.1: The script began a transaction" in project.failure()
+    assert logged(destination) == [("kept", 3)]
+
+
 def test_a_script_may_hold_a_body_with_semicolons(project, destination):
     if destination.engine == "sqlite":
         script = f"CREATE TRIGGER noting AFTER INSERT ON orders WHEN new.id = 3 BEGIN {note('body')}; END; SELECT 1"

@@ -9,11 +9,12 @@ import pyarrow as pa
 import sqlalchemy as sa
 from psycopg.pq import TransactionStatus
 
-from pipelines.engines.base import Access, Engine, Reader, Session
+from pipelines.engines.base import LEFT_OPEN, Access, Engine, Reader, Session
 from pipelines.engines.postgresql import types
 from pipelines.engines.postgresql.failures import translating
 from pipelines.engines.postgresql.reader import PostgresReader
 from pipelines.engines.postgresql.session import SYNTAX, PostgresSession, driver_connection
+from pipelines.errors import SyncError
 from pipelines.sqltext import Sql
 from pipelines.values.types import ColumnType
 
@@ -99,6 +100,8 @@ class PostgresEngine(Engine):
             driver.autocommit = True
             driver.execute("SELECT set_config('application_name', %s, false)", [f"tablesync {tag}"])
             driver.execute(script.encode())
+            if driver.info.transaction_status is not TransactionStatus.IDLE:
+                raise SyncError(LEFT_OPEN)
 
     def end_sessions(self, tag_prefix: str) -> None:
         with self.transaction(Access.READ) as session, suppress(psycopg.errors.InsufficientPrivilege):

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 
-from pipelines.engines.base import Access, Engine, Reader, Session
+from pipelines.engines.base import LEFT_OPEN, Access, Engine, Reader, Session
 from pipelines.engines.sqlite import types
 from pipelines.engines.sqlite.failures import translating
 from pipelines.engines.sqlite.reader import SqliteReader
@@ -91,6 +91,8 @@ class SqliteEngine(Engine):
         with translating(self.connection), closing(self._open_to_write()) as connection:
             for statement in statements(script):
                 connection.execute(statement).fetchall()
+            if connection.in_transaction:
+                raise SyncError(LEFT_OPEN)
 
     def end_sessions(self, tag_prefix: str) -> None:
         """SQLite cannot end another process's transaction. Chunks hold the write lock only briefly for that reason."""
