@@ -83,7 +83,7 @@ def resolve(
             value = _formatted(window.end or LATEST, parameter.format)
         elif value is None:
             raise UsageError(f'The runtime parameter "{key}" needs a value. Pass --param {key}=VALUE.')
-        elif parameter.format or isinstance(value, datetime):
+        elif parameter.source == "runtime" and (parameter.format or isinstance(value, datetime)):
             value = _formatted(in_zone(parse_moment(value, key), zone), parameter.format)
         else:
             _check_bindable(key, value)

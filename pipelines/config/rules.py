@@ -114,6 +114,8 @@ def _schedule_warnings(pipeline: PipelineConfig) -> Iterator[str]:
 
 def _parameter_warnings(pipeline: PipelineConfig) -> Iterator[str]:
     for key, parameter in pipeline.source.parameters.items():
+        if parameter.source == "static" and parameter.format:
+            yield f"source.parameters.{key}.format: is ignored, since a static value is bound as it is written"
         if pipeline.schedule and parameter.source == "runtime" and parameter.value is None:
             yield f'source.parameters.{key}: scheduled runs will fail, as nobody passes it. Give it a default "value"'
 

@@ -140,6 +140,7 @@ def test_what_only_looks_like_a_mistake_passes(file, orders):
     [
         ({"schedule": HOURLY, **incremental(destination={"type": "bulkImport"})}, "schedule.hourly: incremental app"),
         ({"schedule": {"mass": {"cron": "0 0 * * 0"}}, **mass(prePurge=False)}, "schedule.mass: mass appends"),
+        (parameter(source="static", value="2026-01-01", format="jdeJulian"), "source.parameters.p.format: is ignored"),
         ({"schedule": HOURLY, **parameter(source="runtime")}, "source.parameters.p: scheduled runs will fail"),
         ({"source": WINDOWED, **incremental(prePurge=True, minDtOffset="-01:00:00")}, "syncModes.incremental.prePurge"),
         (

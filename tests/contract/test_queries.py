@@ -118,7 +118,7 @@ def test_static_and_runtime_values_select_rows(project):
         "low": {"name": ":low", "source": "static", "value": 5},
         "price": {"name": ":price", "source": "static", "value": 0.1},
         "other": {"name": ":n", "source": "runtime", "value": 0},
-        "day": {"name": ":day", "source": "static", "value": "2024-12-31", "format": "jdeJulian"},
+        "day": {"name": ":day", "source": "static", "value": 124366, "format": "jdeJulian"},
     }
     condition = "v = -:low OR v = @price OR v = :n OR v = :day"
     assert selected(project, condition, parameters=parameters) == [1, 2, 4]
