@@ -95,6 +95,8 @@ class SlotScheduler(Scheduler):
             if states[name].is_due
             and not blackout_until(config, config.pipelines[entry.kwargs["table"]].source.connection, now)
         ]
+        # Once a slot is handled its message is history, so a slot that `resume` asks for again goes out at once.
+        self._sent = {name: sent for name, sent in self._sent.items() if name in states and states[name].is_due}
         queued = broker.queued_task_ids() if any(entry.name in self._sent for entry in due) else set()
         for entry in due:
             slot = entry.schedule.slot.isoformat()

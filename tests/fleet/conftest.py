@@ -23,11 +23,14 @@ class Fleet:
 
     def start(self, *arguments, **environment):
         with (self.folder / "services.log").open("a") as log:
-            self._services.append(self.command(*arguments, log=log, **environment))
+            self._services.append(
+                Command(self.folder, *arguments, log=log, TABLESYNC_REDIS_URL=self.redis.url, **environment)
+            )
         return self._services[-1]
 
-    def command(self, *arguments, **options):
-        return Command(self.folder, *arguments, TABLESYNC_REDIS_URL=self.redis.url, **options)
+    def command(self, *arguments):
+        self._services.append(Command(self.folder, *arguments, TABLESYNC_REDIS_URL=self.redis.url))
+        return self._services[-1]
 
     def runs(self, project, table="Orders"):
         """Oldest first."""

@@ -14,6 +14,7 @@ TABLESYNC = str(Path(sys.executable).with_name("tablesync"))
 class Command:
     def __init__(self, folder, *arguments, log=None, **environment):
         streams = {"stdout": log, "stderr": log} if log else {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        self._killed = False
         self.process = subprocess.Popen(
             [TABLESYNC, *map(str, arguments)],
             cwd=folder,
@@ -37,9 +38,10 @@ class Command:
         return [json.loads(line) for line in self.out.splitlines()]
 
     def kill(self):
-        with suppress(ProcessLookupError):
-            os.killpg(self.process.pid, signal.SIGKILL)
-        self.process.wait()
+        if not self._killed:
+            self._killed = True
+            with self.process, suppress(ProcessLookupError):
+                os.killpg(self.process.pid, signal.SIGKILL)
 
 
 def tablesync(folder, *arguments, code=0, **environment):
