@@ -27,6 +27,7 @@ def case_blind(database):
     return "text COLLATE blind"
 
 
+@one_source
 def test_merge_inserts_and_updates_and_deletes_nothing(project, source, destination):
     create(source, rows=NEW)
     create(destination, rows=OLD)
@@ -80,6 +81,7 @@ def test_update_when_decides_which_rows_are_updated(project, source, destination
 
 
 @one_source
+@to_sqlite
 @pytest.mark.parametrize(
     ("lists", "expected"),
     [
@@ -125,6 +127,7 @@ def test_case_11_a_key_with_null_merged_twice_is_one_row(project, source, destin
     assert rows_of(destination) == rows_of(source)
 
 
+@one_source
 @pytest.mark.parametrize("mode", ["mass", "incremental"])
 def test_case_12_the_newer_of_two_rows_in_different_chunks_wins(project, source, destination, mode):
     create(source, VERSIONS, [(1, 9, "older", 9), (2, 9, "newer", 10), (3, 9, "unstamped", None), (4, 8, "only", 1)])
@@ -156,6 +159,7 @@ def test_equal_rows_with_one_key_are_one_row(project, source, destination):
     assert rows_of(destination) == [(9, None)]
 
 
+@one_source
 def test_case_19_identity_values_are_kept_and_the_next_one_is_free(project, source, destination):
     create(source, rows=[(3, "changed"), (40, "new")])
     generated = "GENERATED ALWAYS AS IDENTITY" if destination.engine == "postgresql" else ""

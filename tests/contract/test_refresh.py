@@ -75,6 +75,7 @@ def test_an_append_of_a_key_that_is_there_fails_and_names_it(project, source, de
 
 
 @one_source
+@to_sqlite
 def test_a_refresh_without_a_key_keeps_equal_rows(project, source, destination):
     create(source, "id integer, status text", [(1, "a"), (1, "a")])
     keyless = {"destination": {"type": "bulkImport"}}
@@ -193,6 +194,7 @@ def test_case_13_a_last_row_that_breaks_not_null_leaves_the_old_rows(project, so
     assert destination.staging_tables() == []
 
 
+@one_source
 @pytest.mark.parametrize("load", ["bulkImport", "bulkMerge"])
 def test_case_14_an_empty_result_replaces_a_filled_table_only_with_allow_empty(project, source, destination, load):
     create(source)
@@ -207,6 +209,7 @@ def test_case_14_an_empty_result_replaces_a_filled_table_only_with_allow_empty(p
 
 
 @one_source
+@to_sqlite
 def test_max_shrink_refuses_only_a_greater_loss(project, source, destination):
     create(source, rows=NEW[:2])
     create(destination, rows=[*OLD, (4, "old")])
@@ -219,6 +222,7 @@ def test_max_shrink_refuses_only_a_greater_loss(project, source, destination):
     assert rows_of(destination) == NEW
 
 
+@one_source
 @pytest.mark.parametrize("action", ["NO ACTION", "CASCADE"])
 def test_case_15_what_depends_on_the_table_survives(project, source, destination, action):
     create(source, rows=NEW)
@@ -284,6 +288,7 @@ def test_a_keyed_refresh_needs_no_match_columns_and_can_reuse_a_unique_value(pro
 
 
 @one_source
+@to_sqlite
 def test_a_unique_column_that_can_be_null_is_not_taken_for_the_key(project, source, destination):
     create(source, "id integer", [(None,), (None,)])
     create(destination, "id integer UNIQUE")
@@ -364,6 +369,7 @@ def test_a_full_purge_of_a_shared_table_is_refused_however_it_is_spelled(project
 
 
 @one_source
+@to_sqlite
 def test_a_purge_narrowed_by_a_date_needs_force(project, source, destination):
     create(source, "id integer, changed date", [(1, "2020-01-01"), (2, "2024-01-01")])
     since = {"parameters": {"minDt": {"name": ":since"}}}

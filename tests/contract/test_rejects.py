@@ -4,7 +4,17 @@ import pytest
 
 from pipelines.runs.control import replay_request
 from pipelines.runs.reports import open_rejects
-from tests.contract.writing import OLD, counts, create, execute, mark_of, one_source, refill, rows_of, to_sqlite
+from tests.contract.writing import (
+    OLD,
+    counts,
+    create,
+    execute,
+    mark_of,
+    one_source,
+    refill,
+    rows_of,
+    to_sqlite,
+)
 
 NARROW = "id integer PRIMARY KEY, status varchar(4)"
 
@@ -19,6 +29,7 @@ def widen(database):
         INSERT INTO wide SELECT * FROM orders; DROP TABLE orders; ALTER TABLE wide RENAME TO orders""")
 
 
+@one_source
 def test_by_default_one_bad_row_fails_the_run_and_is_described(project, source, destination):
     create(source, rows=[(1, "open"), (1042, "CLOSED")])
     create(destination, NARROW, OLD)
@@ -31,6 +42,7 @@ def test_by_default_one_bad_row_fails_the_run_and_is_described(project, source, 
     assert rejected_rows(project) == []
 
 
+@one_source
 @pytest.mark.parametrize("load", ["bulkImport", "bulkMerge"])
 def test_the_last_good_version_of_a_rejected_row_stays(project, source, destination, load):
     create(source, rows=[(2, "CLOSED"), (3, "new"), (4, "CLOSED")])
@@ -108,6 +120,7 @@ def test_the_limit_counts_across_chunks(project, source, destination):
 
 
 @one_source
+@to_sqlite
 def test_rejected_new_rows_do_not_hide_a_shrink(project, source, destination):
     create(source, rows=[(1, "new"), (8, "CLOSED"), (9, "CLOSED")])
     create(destination, NARROW, OLD)
@@ -135,6 +148,7 @@ def test_a_later_load_supersedes_a_reject(project, source, destination):
 
 
 @one_source
+@to_sqlite
 def test_a_refresh_of_part_of_the_table_leaves_the_other_rejects_open(project, source, destination):
     create(source, rows=[(1, "good"), (9, "CLOSED")])
     create(destination, NARROW)
@@ -179,6 +193,7 @@ def test_replay_does_not_overwrite_a_newer_version(project, source, destination)
 
 
 @one_source
+@to_sqlite
 def test_replay_of_a_row_whose_key_did_not_fit_leaves_a_version_loaded_since(project, source, destination):
     create(source, "id text, status text", [("toolong", "old"), ("too far", "old"), ("a", "CLOSED")])
     create(destination, "id varchar(4), status varchar(4)")

@@ -38,6 +38,7 @@ def recreate(destination, columns):
     create(destination, columns)
 
 
+@one_source
 def test_retry_reads_only_unfinished_chunks_and_keeps_the_first_plan_time(project, source, destination, failed):
     mend(source)
 
@@ -56,6 +57,7 @@ def test_retry_goes_on_after_the_column_was_widened(project, destination, failed
 
 
 @one_source
+@to_sqlite
 def test_a_retry_that_fails_can_be_retried(project, source, destination, failed):
     assert retry(project).status == "failed"
     project.pipeline(chunking=BY_ROW, maxRejected=1)
@@ -66,6 +68,7 @@ def test_a_retry_that_fails_can_be_retried(project, source, destination, failed)
 
 
 @one_source
+@to_sqlite
 @pytest.mark.parametrize(
     "columns",
     ["id integer PRIMARY KEY, status varchar(2)", f"{NARROW} CHECK (status <> 'was')"],
@@ -81,6 +84,7 @@ def test_retry_starts_over_when_staged_rows_may_no_longer_fit(project, source, d
 
 
 @one_source
+@to_sqlite
 def test_retry_starts_over_when_the_query_has_changed(project, source, destination, failed):
     project.pipeline(query="SELECT * FROM orders WHERE id < 2", chunking=BY_ROW)
 

@@ -122,6 +122,7 @@ def test_a_generated_column_is_left_to_the_database(project, source, destination
     assert rows_of(destination) == [(2, 4)]
 
 
+@one_source
 def test_the_fit_check_reports_every_problem_before_a_row_is_read(project, source, destination):
     create(source, "id integer, due date, extra text", [(1, "2024-01-01", "x")])
     create(destination, "id integer, due integer, owner text NOT NULL")
@@ -201,6 +202,7 @@ def test_a_name_that_postgresql_would_cut_is_refused(project, source):
 
 
 @one_source
+@to_postgresql
 @pytest.mark.parametrize(
     ("columns", "complaint"),
     [
@@ -235,6 +237,7 @@ def test_a_column_added_during_the_run_survives(project, source, destination):
 
 
 @one_source
+@to_postgresql
 def test_staged_rows_that_went_missing_are_not_published(project, source, destination):
     create(source, rows=NEW)
     create(destination, rows=OLD)

@@ -8,7 +8,17 @@ from pipelines.config.schedule import SyncMode
 from pipelines.errors import UsageError
 from pipelines.runs.control import baseline
 from pipelines.runs.request import Request
-from tests.contract.writing import StagedRun, counts, create, execute, insert, mark_of, one_source, rows_of, to_sqlite
+from tests.contract.writing import (
+    StagedRun,
+    counts,
+    create,
+    execute,
+    insert,
+    mark_of,
+    one_source,
+    rows_of,
+    to_sqlite,
+)
 
 STAMPED = "id integer PRIMARY KEY, changed timestamp"
 PARAMETERS = {
@@ -94,6 +104,7 @@ def test_with_no_offset_there_is_no_lower_bound(project, source, destination):
 
 
 @one_source
+@to_sqlite
 def test_with_no_mark_the_window_counts_from_now(project, source, destination):
     aged(source, 1, 2)
     windowed(project)
@@ -103,6 +114,7 @@ def test_with_no_mark_the_window_counts_from_now(project, source, destination):
 
 
 @one_source
+@to_sqlite
 def test_the_offset_of_a_schedule_wins_over_that_of_its_mode(project, source, destination):
     aged(source, 1, 3, 4)
     windowed(project, schedule={"daily": {"cron": "30 1 * * *", "minDtOffset": "-3.00:00:00"}})
@@ -124,6 +136,7 @@ def test_the_mark_is_the_time_of_the_plan(project, source):
 
 
 @one_source
+@to_sqlite
 def test_a_run_narrowed_by_hand_reads_its_dates_and_leaves_the_mark(project, source, destination):
     aged(source, 1, 5, 7, 9)
     create(destination, STAMPED)
@@ -141,6 +154,7 @@ def test_a_run_narrowed_by_hand_reads_its_dates_and_leaves_the_mark(project, sou
 
 
 @one_source
+@to_sqlite
 @pytest.mark.parametrize("purges", [True, False])
 def test_a_mass_counts_from_now_and_moves_the_mark_only_if_it_leaves_no_gap(project, source, destination, purges):
     aged(source, 1, 3)
@@ -154,6 +168,7 @@ def test_a_mass_counts_from_now_and_moves_the_mark_only_if_it_leaves_no_gap(proj
 
 
 @one_source
+@to_sqlite
 def test_the_mark_of_another_table_does_not_count(project, source, destination):
     aged(source, 1, 3)
     create(destination, STAMPED)
