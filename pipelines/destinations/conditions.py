@@ -43,7 +43,7 @@ def check_conditions(
     ):
         sql = condition(text, option, engine.syntax, table, fit) if text else None
         if sql and compile_them:
-            bound = session.bind(sql, values)
+            bound = session.bind(sql, values, table)
             try:
                 with engine.translating():
                     session.rows(f"SELECT 1 FROM {tables} WHERE ({bound.text}) LIMIT 0", bound.arguments)

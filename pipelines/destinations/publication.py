@@ -160,7 +160,7 @@ class Publication:
 
     def _purge(self, table: Table) -> Purge:
         where = self._condition(self._mode.purge_where, "purgeWhere", table)
-        scope: Statement | None = self._session.bind(where, self._parameters) if where else None
+        scope: Statement | None = self._session.bind(where, self._parameters, table) if where else None
         return Purge(self._session, table, scope)
 
     def _insert_all(self, table: Table) -> int:

@@ -120,7 +120,8 @@ class Session(ABC):
         return int(self.rows(f"SELECT COUNT(*) FROM {rows}", arguments)[0][0])
 
     @abstractmethod
-    def bind(self, sql: Sql, values: Mapping[str, Any]) -> Statement: ...
+    def bind(self, sql: Sql, values: Mapping[str, Any], table: Table) -> Statement:
+        """A condition on the table. A window must select the same rows here as in a query of this engine."""
 
     @abstractmethod
     def run_script(self, script: str) -> None: ...

@@ -79,7 +79,12 @@ class Order:
 
     @property
     def destination(self) -> DestinationConfig:
-        return self.pipeline.destination_in(self.request.mode)
+        settings = self.pipeline.destination_in(self.request.mode)
+        purges = any(self.pipeline.mode(mode).pre_purge for mode in SyncMode)
+        # A refresh kept the last good version of a rejected row, so appending it would double its key.
+        if self.request.cause is Cause.REPLAY and purges and settings.match_columns:
+            return settings.model_copy(update={"type": "bulkMerge"})
+        return settings
 
     @property
     def query(self) -> str:

@@ -41,7 +41,7 @@ def test_plan_shows_window_parameters_chunks_and_sql(project):
     assert [(part["from"], part["before"]) for part in plan["ranges"]] == [(None, 11), (11, 21), (21, 31), (31, None)]
 
     text = tablesync(project.folder, "plan", "Orders", "--mode", "mass").out
-    for shown in ("no lower bound", "since = 0", "replace in place", "from 11 below 21", "999999 >= :since"):
+    for shown in ("no lower bound", "since = 0", "replace in place", "from 11, below 21", "999999 >= :since"):
         assert shown in text
 
 

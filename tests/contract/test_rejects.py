@@ -215,3 +215,15 @@ def test_replay_with_nothing_to_replay_says_so(project):
     project.pipeline()
 
     assert "no rejected rows" in execute(project, replay_request("Orders")).error
+
+
+@one_source
+def test_replay_replaces_the_last_good_version_where_every_mode_refreshes(project, source, destination):
+    create(source, rows=[(1, "new"), (2, "CLOSED")])
+    create(destination, NARROW, OLD)
+    project.pipeline(maxRejected=1, destination={"type": "bulkImport"}, syncModes={"incremental": {"prePurge": True}})
+    project.sync()
+    widen(destination)
+
+    assert execute(project, replay_request("Orders")).error is None
+    assert rows_of(destination) == rows_of(source)

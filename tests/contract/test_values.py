@@ -330,3 +330,11 @@ def test_an_empty_result_has_the_types_of_a_full_one(project):
     project.sync("incremental")
     project.sync()
     assert arrived(project, read=str) == [str(date(2024, 12, 31))]
+
+
+@pytest.mark.parametrize(("source", "destination"), [("sqlite", "sqlite")], indirect=True)
+def test_sqlite_keeps_text_in_a_blob_column_and_bytes_in_a_text_column(project):
+    project.source.script("CREATE TABLE orders (id integer, a blob, b text); INSERT INTO orders VALUES (1, 'x', x'78')")
+    project.pipeline()
+    project.sync()
+    assert project.destination.run("SELECT a, b FROM orders") == [("x", b"x")]

@@ -189,3 +189,19 @@ def test_baseline_needs_a_table_and_a_time_in_the_past(project, destination):
     create(destination, STAMPED)
     with pytest.raises(UsageError, match="in the future"):
         baseline(project.loaded(), "Orders", ago(days=-1))
+
+
+@pytest.mark.parametrize(("declared", "start"), [("date", "2026-03-31 14:00"), ("text", "2026-03-31")])
+def test_a_purge_takes_the_same_days_as_the_query(project, declared, start):
+    for database in (project.source, project.destination):
+        create(database, f"id integer, day {declared}", [(1, "2026-03-30"), (2, "2026-03-31")])
+    purge = {"prePurge": True, "purgeWhere": "day >= :since", "destination": {"type": "bulkImport", "matchColumns": []}}
+    project.pipeline(
+        query="SELECT * FROM orders WHERE day >= :since",
+        source={"parameters": {"minDt": {"name": ":since"}}},
+        syncModes={"incremental": purge},
+    )
+    result = project.builder("incremental").with_minimum_date(start).with_force().build().execute()
+
+    assert counts(result) == (1, 0, 1)
+    assert rows_of(project.destination, columns="id") == [(1,), (2,)]

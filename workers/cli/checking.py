@@ -115,7 +115,7 @@ def _plan_lines(report: dict[str, Any]) -> Iterator[str]:
     yield "Columns      " + ", ".join(f"{column['name']} {column['type']}" for column in report["columns"])
     yield f"Chunks       {report['chunks']:,} ({report['chunkReason']})"
     for number, part in enumerate(report["ranges"][:_MOST_CHUNKS_SHOWN], 1):
-        low = "NULL, and" if part["from"] is None else f"from {part['from']}"
+        low = "NULL, or" if part["from"] is None else f"from {part['from']},"
         yield f"{number:>11}  {low} {'upwards' if part['before'] is None else 'below ' + str(part['before'])}"
     if report["chunks"] > _MOST_CHUNKS_SHOWN:
         yield f"{'...':>11}"

@@ -16,7 +16,7 @@ from pipelines.engines.postgresql import inspection, swap, types
 from pipelines.engines.postgresql.failures import message_of
 from pipelines.errors import RefusedDataError, SyncError
 from pipelines.sqltext import Sql, Syntax
-from pipelines.values.types import Column, ColumnType, parse_type
+from pipelines.values.types import Column, ColumnType, Kind, parse_type
 
 SYNTAX = Syntax(bracket_names=False, nested_comments=True)
 _MIGRATION_LOCK = int.from_bytes(b"tblsync")
@@ -63,8 +63,9 @@ class PostgresSession(Session):
         # With no arguments psycopg leaves % alone.
         return self._driver.execute(text.encode(), arguments or None)
 
-    def bind(self, sql: Sql, values: Mapping[str, Any]) -> Statement:
-        return Statement(types.bind(self._driver, sql, values))
+    def bind(self, sql: Sql, values: Mapping[str, Any], table: Table) -> Statement:
+        texts = {column.name.casefold() for column in table.columns if column.type.kind is Kind.TEXT}
+        return Statement(types.bind(self._driver, sql, values, texts))
 
     def run_script(self, script: str) -> None:
         if _ends_transaction(Sql(script, SYNTAX)):

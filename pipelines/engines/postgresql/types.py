@@ -1,7 +1,7 @@
 """PostgreSQL's types, and values in the text form that COPY reads and writes."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from datetime import date, datetime
 from typing import Any
@@ -90,5 +90,9 @@ def bound(connection: psycopg.Connection[Any], spot: Placeholder, value: Any, *,
     return literal(connection, _OPEN_ENDS.get(value) or value.isoformat(" "))
 
 
-def bind(connection: psycopg.Connection[Any], sql: Sql, values: Mapping[str, Any]) -> str:
-    return sql.fill(values, lambda spot: bound(connection, spot, values[spot.name]))
+def bind(
+    connection: psycopg.Connection[Any], sql: Sql, values: Mapping[str, Any], text_columns: Collection[str]
+) -> str:
+    return sql.fill(
+        values, lambda spot: bound(connection, spot, values[spot.name], against_text=spot.column in text_columns)
+    )

@@ -104,7 +104,8 @@ class SqliteEngine(Engine):
         return types.encode(values, column_type)
 
     def takes_verbatim(self, column_type: ColumnType) -> bool:
-        return column_type.kind in TEMPORAL | {Kind.ANY}
+        unlimited_text = column_type.kind is Kind.TEXT and column_type.size is None
+        return unlimited_text or column_type.kind in TEMPORAL | {Kind.ANY, Kind.BINARY}
 
     def adapt(self, target: ColumnType, source: ColumnType) -> ColumnType:
         """A timestamp is text here, so any timestamp column can keep an offset."""

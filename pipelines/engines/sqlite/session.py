@@ -44,8 +44,9 @@ class SqliteSession(Session):
     def cursor(self, text: str, arguments: Mapping[str, Any] | None = None) -> Any:
         return self._driver.execute(text, arguments or {})
 
-    def bind(self, sql: Sql, values: Mapping[str, Any]) -> Statement:
-        return types.bind(sql, values)
+    def bind(self, sql: Sql, values: Mapping[str, Any], table: Table) -> Statement:
+        days = {column.name.casefold() for column in table.columns if column.type.kind is Kind.DATE}
+        return types.bind(sql, values, days)
 
     def run_script(self, script: str) -> None:
         for statement in statements(script):
