@@ -40,6 +40,9 @@ def _send(ticket: Ticket) -> None:
     if ticket.number != PLAN:
         name, priority = (LOAD_CHUNK, CHUNK_PRIORITY) if ticket.number > PLAN else (PUBLISH_RUN, 0)
         arguments |= {"chunk" if ticket.number > PLAN else "job": ticket.number, "attempt": ticket.attempt}
+    shown = repr(arguments)
     arguments |= {"run_id": ticket.run_id, "source": ticket.source, "destination": ticket.destination}
     # The sender reads the ledger, so it need not subscribe to the result.
-    current_app.send_task(name, kwargs=arguments, task_id=task_id(ticket), priority=priority, ignore_result=True)
+    current_app.send_task(
+        name, kwargs=arguments, kwargsrepr=shown, task_id=task_id(ticket), priority=priority, ignore_result=True
+    )

@@ -41,6 +41,8 @@ def celery_app() -> Celery:
     app.set_default()
     # Flower would listen on every interface.
     os.environ.setdefault("FLOWER_ADDRESS", LOOPBACK)
+    # Its usual columns leave out the table, the chunk and the rows.
+    os.environ.setdefault("FLOWER_TASKS_COLUMNS", "name,state,args,kwargs,result,received,runtime,worker,uuid")
     return app
 
 

@@ -95,6 +95,7 @@ def test_a_cut_connection_is_tried_again(fleet, project, gate):
     sync.end()
     assert gate.first_ids() == [1, 11, 21, 21, 31, 31]
     assert same_rows(project)
+    assert "psycopg" not in fleet.log()
 
 
 def test_workers_finish_a_local_run_whose_process_was_killed(fleet, project, gate):

@@ -66,11 +66,13 @@ class PostgresEngine(Engine):
         try:
             yield connection
         finally:
-            # A rollback on a cut connection, or in the middle of a COPY, would raise over the first error.
-            if driver.info.transaction_status in (TransactionStatus.ACTIVE, TransactionStatus.UNKNOWN):
+            # Rolled back here, because the pool would raise or log a traceback over a cut connection.
+            if driver.info.transaction_status in (TransactionStatus.INTRANS, TransactionStatus.INERROR):
+                with suppress(psycopg.Error):
+                    driver.rollback()
+            if driver.info.transaction_status is not TransactionStatus.IDLE:
                 connection.invalidate()
-            with suppress(sa.exc.DBAPIError):
-                connection.close()
+            connection.close()
 
     @contextmanager
     def reader(self, query: Sql, values: Mapping[str, Any], zone: str, timeout: float) -> Iterator[Reader]:

@@ -5,25 +5,21 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
-from itertools import chain, pairwise
-from operator import length_hint
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
-from pipelines.engines.base import BATCH_BYTES, KeyRange, Reader, Statement, quote
+from pipelines.engines.base import KeyRange, Reader, Statement, quote
 from pipelines.engines.sqlite import inspection, types
-from pipelines.engines.sqlite.batches import to_batches
+from pipelines.engines.sqlite.batches import fetch, to_batches
 from pipelines.engines.sqlite.failures import translating
+from pipelines.engines.sqlite.survey import as_stored, survey_of
 from pipelines.errors import SyncError
 from pipelines.sqltext import Placeholder, Sql
 from pipelines.values.types import NUMBERS, TEMPORAL, Column, ColumnType, Kind
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 100_000
-_FETCHED_AT_ONCE = 64
-# What a Python object and its slot cost, beyond the length of a text.
-_BYTES_PER_VALUE = 16
-_STORED = {"integer": Kind.INTEGER, "real": Kind.FLOAT, "text": Kind.TEXT, "blob": Kind.BINARY}
 _TEXT_CLASS, _NUMBER_CLASSES = "'text'", "'integer', 'real'"
 _SAMPLED = 1000
 
@@ -108,9 +104,9 @@ class SqliteReader(Reader):
             return [Column(name, types.column_type(""), origin=name) for name, *_ in description or ()]
         self._check_moments()
         unsure = [column for column in self._declared if self._needs_survey(column.type)]
-        surveys = self._over_query(f"SELECT {', '.join(map(_survey, unsure))} FROM")[0] if unsure else ()
+        surveys = self._over_query(f"SELECT {', '.join(map(survey_of, unsure))} FROM")[0] if unsure else ()
         stored = {
-            column.name: _as_stored(column.type, survey or self._survey_of_tables(column))
+            column.name: as_stored(column.type, survey or self._survey_of_tables(column))
             for column, survey in zip(unsure, surveys, strict=True)
         }
         return [replace(column, type=stored.get(column.name, column.type)) for column in self._declared]
@@ -130,7 +126,7 @@ class SqliteReader(Reader):
         with self._running():
             for table, name in self._tables_with(self._aliased(column.name)):
                 sample = f"SELECT {name} AS {quote(column.name)} FROM {table} WHERE {name} IS NOT NULL LIMIT {_SAMPLED}"
-                surveys += self._connection.execute(f"SELECT {_survey(column)} FROM ({sample}) q").fetchone()
+                surveys += self._connection.execute(f"SELECT {survey_of(column)} FROM ({sample}) q").fetchone()
         return ",".join(filter(None, surveys))
 
     def _check_moments(self) -> None:
@@ -221,49 +217,9 @@ class SqliteReader(Reader):
         statement = self.sql(key_range)
         with self._running():
             cursor = self._connection.execute(statement.text, statement.arguments)
-            while records := _fetch(cursor, rows):
+            while records := fetch(cursor, rows):
                 yield from to_batches(records, columns)
 
     def interrupt(self) -> None:
         with suppress(sqlite3.ProgrammingError):
             self._connection.interrupt()
-
-
-def _fetch(cursor: sqlite3.Cursor, most: int) -> list[Any]:
-    records: list[Any] = []
-    size = 0
-    while size < BATCH_BYTES and len(records) < most:
-        # Until rows have shown themselves to be small, few are fetched at once.
-        fitting = (BATCH_BYTES - size) * len(records) // size if size else 0
-        fetched = cursor.fetchmany(min(_FETCHED_AT_ONCE, most - len(records), len(records) + 1, fitting + 1))
-        if not fetched:
-            break
-        records += fetched
-        size += sum(map(length_hint, chain.from_iterable(fetched))) + len(fetched) * len(fetched[0]) * _BYTES_PER_VALUE
-    return records
-
-
-def _survey(column: Column) -> str:
-    """What the whole result holds in a column, so that no type is guessed from early rows."""
-    value = f"q.{quote(column.name)}"
-    zoned = f"typeof({value}) = 'text' AND substr({value}, 12) GLOB '*[Z+-]*'"
-    inexact = f"typeof({value}) = 'integer' AND {value} NOT BETWEEN -9007199254740992 AND 9007199254740992"
-    return (
-        f"group_concat(DISTINCT CASE WHEN {zoned} AND {int(column.type.kind is Kind.TIMESTAMP)} THEN 'zoned' "
-        f"WHEN {inexact} THEN 'huge' ELSE nullif(typeof({value}), 'null') END)"
-    )
-
-
-def _as_stored(declared: ColumnType, survey: str) -> ColumnType:
-    found = set(survey.split(",")) - {""}
-    if declared.kind in NUMBERS:
-        return declared if found <= {"integer", "huge", "real"} else types.column_type("")
-    if "zoned" in found and "text" not in found:
-        return replace(declared, kind=Kind.INSTANT)
-    if not found or (declared.kind in TEMPORAL and "text" in found):
-        return declared
-    if found <= {"integer", "huge"}:
-        return replace(declared, kind=Kind.INTEGER, size=64)
-    if found <= {"integer", "huge", "real"}:
-        return replace(declared, kind=Kind.DECIMAL) if "huge" in found else replace(declared, kind=Kind.FLOAT, size=64)
-    return replace(declared, kind=_STORED[found.pop()] if len(found) == 1 else Kind.ANY)
