@@ -7,10 +7,9 @@ and a second beat is harmless.
 import logging
 import os
 import time
-import uuid
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from celery.beat import Scheduler
 from celery.schedules import BaseSchedule, schedstate
@@ -57,6 +56,12 @@ def build_beat_schedule(config: Config) -> dict[str, dict[str, Any]]:
     }
 
 
+class _Sent(NamedTuple):
+    slot: datetime
+    task_id: str
+    at: float
+
+
 class SlotScheduler(Scheduler):
     """Sends a slot until a worker has handled it, so a lost message delays a run and never drops it."""
 
@@ -64,7 +69,7 @@ class SlotScheduler(Scheduler):
     data: dict[str, Any]
 
     def setup_schedule(self) -> None:
-        self._sent: dict[str, tuple[str, float]] = {}
+        self._sent: dict[str, _Sent] = {}
         self._refresh()
 
     def _refresh(self) -> Config:
@@ -95,17 +100,15 @@ class SlotScheduler(Scheduler):
             if states[name].is_due
             and not blackout_until(config, config.pipelines[entry.kwargs["table"]].source.connection, now)
         ]
-        # Once a slot is handled its message is history, so a slot that `resume` asks for again goes out at once.
-        self._sent = {name: sent for name, sent in self._sent.items() if name in states and states[name].is_due}
-        queued = broker.queued_task_ids() if any(entry.name in self._sent for entry in due) else set()
+        waiting = any(entry.name in self._sent for entry in due)
+        queued = broker.queued_task_ids() if waiting else set()
         for entry in due:
-            slot = entry.schedule.slot.isoformat()
-            task_id = str(uuid.uuid5(uuid.NAMESPACE_URL, f"tablesync:{entry.name}:{slot}"))
-            last_id, sent_at = self._sent.get(entry.name, ("", 0.0))
+            slot, last = entry.schedule.slot, self._sent.get(entry.name)
+            recent = last and last.slot == slot and time.monotonic() - last.at < config.settings.lease_seconds
             # While the workers are down one message per entry is enough: it makes up for all that were missed.
-            if last_id in queued or (last_id == task_id and time.monotonic() - sent_at < config.settings.lease_seconds):
-                continue
-            log.info("Sending %s for %s.", entry.name, slot)
-            self.app.send_task(entry.task, kwargs={**entry.kwargs, "slot": slot}, task_id=task_id, ignore_result=True)
-            self._sent[entry.name] = (task_id, time.monotonic())
+            if not (recent or (last and last.task_id in queued)):
+                log.info("Sending %s for %s.", entry.name, slot)
+                arguments = {**entry.kwargs, "slot": slot.isoformat()}
+                task = self.app.send_task(entry.task, kwargs=arguments, ignore_result=True)
+                self._sent[entry.name] = _Sent(slot, task.id, time.monotonic())
         return float(min([_LONGEST_SLEEP_SECONDS, *(state.next for state in states.values())]))

@@ -18,8 +18,3 @@ def handled() -> dict[str, datetime]:
 
 def mark_handled(table: str, schedule: str, slot: str) -> None:
     broker.client().hset(_HANDLED, entry_name(table, schedule), slot)
-
-
-def ask_again(table: str, schedules: list[str]) -> None:
-    if schedules:
-        broker.client().hdel(_HANDLED, *(entry_name(table, schedule) for schedule in schedules))

@@ -6,11 +6,11 @@ import traceback
 
 from pipelines.config.config import Config
 from pipelines.errors import SyncError
-from pipelines.ledger import ledger_for
-from pipelines.ledger.runs import Stage
+from pipelines.ledger import Ledger, ledger_for
+from pipelines.ledger.runs import Run, Stage
 from pipelines.redaction import redact
 from pipelines.runs.ending import clear_away
-from pipelines.runs.recovery import keep, recover, runs_for_workers, sweep_interval
+from pipelines.runs.recovery import recover, runs_for_workers, sweep_interval
 from pipelines.runs.tickets import Ticket
 from tasks import broker, concurrency, verdicts
 from tasks.locks import RedisLocks
@@ -28,21 +28,30 @@ def sweep(config: Config, connection: str, worker: str) -> None:
     ledger = ledger_for(config, connection)
     if not ledger.exists():
         return
-    runs = runs_for_workers(ledger)
-    keep(config, ledger, runs)
     overdue: list[Ticket] = []
-    for run in runs:
-        recovery = recover(config, ledger, run)
-        send(recovery.due)
-        overdue += recovery.overdue
-        if recovery.run.is_running and recovery.run.stage != Stage.WAITING:
-            RedisLocks(config).renew(recovery.run)
-            # Also brings back the run's place in the list after a flush, so that its lock is released.
-            verdicts.await_verdict(recovery.run)
+    trouble = None
+    for run in runs_for_workers(config, ledger):
+        try:
+            overdue += _look_after(config, ledger, run)
+        except SyncError as error:
+            # Such as a parent in a destination that is down. The other runs must go on.
+            trouble = error
     concurrency.free_silent_seats(config)
     _resend_lost(config, overdue)
     verdicts.close_ended(config, ledger, worker)
     clear_away(config, ledger)
+    if trouble:
+        raise trouble
+
+
+def _look_after(config: Config, ledger: Ledger, run: Run) -> list[Ticket]:
+    recovery = recover(config, ledger, run)
+    send(recovery.due)
+    if recovery.run.is_running and recovery.run.stage != Stage.WAITING:
+        RedisLocks(config).renew(recovery.run)
+        # After a flush too, the run's task must get its result and its lock be released.
+        verdicts.await_verdict(recovery.run)
+    return recovery.overdue
 
 
 def _resend_lost(config: Config, overdue: list[Ticket]) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 
 from celery import Task, shared_task
@@ -19,7 +19,7 @@ from pipelines.ledger.runs import Run, Stage
 from pipelines.runs.opening import ledger_of, open_run, order_for
 from pipelines.runs.performing import Outcome, perform
 from pipelines.runs.request import Request
-from pipelines.runs.scheduling import blackout_until, open_due
+from pipelines.runs.scheduling import open_due
 from pipelines.runs.starting import advance
 from pipelines.runs.tickets import Ticket, connections_of
 from tasks import slots, verdicts
@@ -112,13 +112,15 @@ def _scheduled_run(config: Config, table: str, schedule: str, slot: str, run_id:
         if not isinstance(error, TransientError):
             slots.mark_handled(table, schedule, slot)
         raise
-    if not blackout_until(config, config.pipelines[table].source.connection, datetime.now(UTC)):
-        slots.mark_handled(table, schedule, slot)
-    for parent in opened:
-        if parent.pipeline != table and parent.is_running:
-            send(advance(config, ledger_of(config, parent.pipeline), parent))
+    for run in opened:
+        if run.id != run_id and run.is_running:
+            send(advance(config, ledger_of(config, run.pipeline), run))
     with ledger_of(config, table).reading() as books:
-        return books.runs.get(run_id)
+        taken, own = books.marks.slots(table).get(schedule), books.runs.get(run_id)
+    # A pause or a blackout leaves the slot untaken, and so beat keeps asking.
+    if taken and taken >= datetime.fromisoformat(slot):
+        slots.mark_handled(table, schedule, slot)
+    return own
 
 
 def _start(task: Task, config: Config, run: Run) -> Run:

@@ -1,4 +1,5 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -13,6 +14,8 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session", autouse=True)
 def _own_environment():
     """The tests must never reach the broker or the databases of whoever runs them."""
+    # A shell's background job ignores Ctrl-C, and the commands under test would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with pytest.MonkeyPatch.context() as patch:
         for name in list(os.environ):
             if name.upper().startswith(("TABLESYNC_", "FLOWER_", "CELERY_")):

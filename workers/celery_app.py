@@ -1,7 +1,9 @@
 """The Celery app and its settings."""
 
 import os
+import ssl
 import sys
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -38,6 +40,9 @@ def celery_app() -> Celery:
         redis_socket_connect_timeout=broker.SOCKET_TIMEOUT_SECONDS,
         beat_scheduler="beat_schedule:SlotScheduler",
     )
+    if broker.url().lower().startswith("rediss:") and "ssl_cert_reqs" not in broker.url():
+        verified = {"ssl_cert_reqs": ssl.CERT_REQUIRED}
+        app.conf.update(broker_use_ssl=verified, redis_backend_use_ssl=verified)
     app.set_default()
     # Flower would listen on every interface.
     os.environ.setdefault("FLOWER_ADDRESS", LOOPBACK)
@@ -59,6 +64,13 @@ def _require_config(**_: Any) -> None:
         watched_config.current()
     except UsageError as error:
         sys.exit(str(error))
+
+
+@signals.worker_process_init.connect
+def _remember_config(**_: Any) -> None:
+    """Now rather than at the first task, so that there is a last good config if an edit breaks it."""
+    with suppress(UsageError):
+        watched_config.current()
 
 
 @signals.worker_ready.connect

@@ -23,6 +23,10 @@ def url_from_environment(connection: str) -> str | None:
     return os.environ.get(wanted) or next((url for name, url in os.environ.items() if name.upper() == wanted), None)
 
 
+def _bare(table: str) -> str:
+    return table.rpartition(".")[2].strip('"[]').casefold()
+
+
 @dataclass(frozen=True)
 class Config:
     path: Path
@@ -57,6 +61,21 @@ class Config:
         for parent in found:
             found += [name for name in self.pipelines[parent].depends_on if name not in found]
         return found
+
+    def fillers(self, connection: str, table: str) -> list[str]:
+        """The pipelines that may fill this table. Whether their schemas are one, only the catalog can tell."""
+        return [
+            name
+            for name, pipeline in self.pipelines.items()
+            if pipeline.destination_connection == connection and _bare(pipeline.destination.table) == _bare(table)
+        ]
+
+    def sharers(self, table: str) -> list[str]:
+        """The other pipelines that may fill this one's table."""
+        pipeline = self.pipelines[table]
+        return [
+            name for name in self.fillers(pipeline.destination_connection, pipeline.destination.table) if name != table
+        ]
 
     def parents_first(self, tables: list[str]) -> list[str]:
         # A table always has more ancestors than any of its parents.

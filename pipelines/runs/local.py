@@ -25,7 +25,7 @@ from pipelines.ledger.jobs import PLAN
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.ending import clear_away, stop_run
 from pipelines.runs.performing import Outcome, perform
-from pipelines.runs.recovery import keep, recover, sweep_interval
+from pipelines.runs.recovery import recover, sweep_interval
 from pipelines.runs.starting import advance
 from pipelines.runs.tickets import Ticket, connections_of
 
@@ -105,7 +105,6 @@ class LocalRunner:
 
     def _sweep(self) -> None:
         for run in self._running():
-            keep(self._config, self._ledger(run), [run])
             recovery = recover(self._config, self._ledger(run), run)
             self._note(recovery.run)
             known = {*self._queue, *self._busy.values()}

@@ -56,12 +56,8 @@ def destination_name(config: Config, books: Books, order: Order) -> TableName:
     name = books.session.resolve(TableName.parse(order.destination.table))
     sharing = [
         other
-        for other, pipeline in config.pipelines.items()
-        if order.replaces_everything
-        and other != order.request.table
-        and pipeline.destination_connection == order.pipeline.destination_connection
-        and name.name.casefold() in pipeline.destination.table.casefold()
-        and books.session.resolve(TableName.parse(pipeline.destination.table)) == name
+        for other in (config.sharers(order.request.table) if order.replaces_everything else ())
+        if books.session.resolve(TableName.parse(config.pipelines[other].destination.table)) == name
     ]
     if sharing:
         raise ConfigError(

@@ -8,8 +8,8 @@ from pipelines.errors import TransientError
 from pipelines.ledger import Ledger
 from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import Job, JobStatus
-from pipelines.ledger.runs import Run
-from pipelines.runs.ending import attempt_tag, fail_attempt
+from pipelines.ledger.runs import Run, Status
+from pipelines.runs.ending import attempt_tag, fail_attempt, run_tag, stop_run
 from pipelines.runs.starting import advance
 from pipelines.runs.tickets import Ticket
 
@@ -37,17 +37,19 @@ def let_heartbeats_through(ledger: Ledger) -> None:
 
 
 def recover(config: Config, ledger: Ledger, run: Run) -> Recovery:
-    """Called again and again by whoever looks after the run."""
+    """Called again and again by whoever looks after the run, which it also tells the ledger."""
     silent = _silent_jobs(ledger, run)
     if silent:
         let_heartbeats_through(ledger)
         silent = _silent_jobs(ledger, run)
+    # All of them first: any frozen attempt's open transaction may hold the run's row.
     for job in silent:
-        # A frozen worker's open transaction would block its successor.
         ledger.engine.end_sessions(attempt_tag(job))
+    for job in silent:
         with ledger.transaction() as books:
             fail_attempt(config, books, job, TransientError(f"Worker {job.worker} stopped without a word."))
-    with ledger.reading() as books:
+    with ledger.transaction() as books:
+        books.heartbeats.renew(run.id, KEEPER, 0, config.settings.lease)
         run = books.runs.get(run.id) or run
         long_ago = books.session.now() - config.settings.lease
         sent = [job for job in books.jobs.under_way(run.id) if job.status == JobStatus.SENT]
@@ -62,22 +64,34 @@ def _silent_jobs(ledger: Ledger, run: Run) -> list[Job]:
     return [job for job in running if (job.number, job.attempt) in expired]
 
 
-def keep(config: Config, ledger: Ledger, runs: list[Run]) -> None:
-    """Tells the ledger that somebody is looking after these runs."""
-    for run in runs:
-        with ledger.transaction() as books:
-            books.heartbeats.renew(run.id, KEEPER, 0, config.settings.lease)
+def runs_for_workers(config: Config, ledger: Ledger) -> list[Run]:
+    """The running runs of this config, but for those that a live local process looks after.
 
-
-def runs_for_workers(ledger: Ledger) -> list[Run]:
-    """The running runs, but for those that a live local process looks after. A dead one's become the workers'."""
+    Another config may share the ledger, and mean another database by the same connection's name.
+    """
     with ledger.reading() as books:
         running = books.runs.running()
-        orphans = [run for run in running if run.is_local and books.heartbeats.all_silent(run.id)]
-    adopted = []
+        unkept = [run for run in running if run.is_local or run.pipeline not in config.pipelines]
+        orphans = [run for run in unkept if books.heartbeats.all_silent(run.id)]
+    ours = [run for run in running if run not in unkept]
     for run in orphans:
-        let_heartbeats_through(ledger)
-        with ledger.transaction() as books:
-            if books.heartbeats.all_silent(run.id) and books.runs.lock(run.id):
-                adopted.append(books.runs.update(run.id, is_local=False))
-    return [run for run in running if not run.is_local] + adopted
+        if run.pipeline in config.pipelines:
+            ours += _adopted(ledger, run)
+        elif config.fillers(ledger.connection, run.destination) and _still_silent(ledger, run):
+            # As after a pipeline was renamed: nobody would ever free the table for its successor.
+            stop_run(config, ledger, run.id, Status.FAILED, "It went silent, and the workers' config no longer has it.")
+    return ours
+
+
+def _still_silent(ledger: Ledger, run: Run) -> bool:
+    let_heartbeats_through(ledger)
+    with ledger.reading() as books:
+        return books.heartbeats.all_silent(run.id)
+
+
+def _adopted(ledger: Ledger, run: Run) -> list[Run]:
+    if not _still_silent(ledger, run):
+        return []
+    ledger.engine.end_sessions(run_tag(run.id))
+    with ledger.transaction() as books:
+        return [books.runs.update(run.id, is_local=False)] if books.runs.lock(run.id) else []

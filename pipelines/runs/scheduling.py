@@ -54,6 +54,10 @@ def _open_if_due(
     mode = request.mode if loaded else SyncMode.MASS
     # The next hourly run covers a skipped one. Nothing would cover a mass, or a schedule that looks further back.
     waits = mode is SyncMode.MASS or pipeline.schedule[schedule].min_dt_offset is not None
+    # Pipelines that share a table and a schedule meet at every slot, and the same one could always lose.
+    waits = waits or bool(config.sharers(table))
+    # A second delivery of a message may find later slots due than the first did.
+    run_id = new_run_id() if books.runs.get(run_id) else run_id
     order = Order(Request(table, mode, cause=Cause.SCHEDULE, schedule=schedule, waits=waits), pipeline)
     covering = next((run for run in books.runs.running(table) if _covers(run, order.request)), None)
     together = [run for run in earlier if run.is_running or run.started_at >= max(due.values())]

@@ -7,7 +7,7 @@ from pipelines.ledger import Books, Ledger, ledger_for
 from pipelines.ledger.jobs import PLAN, JobStatus
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.ending import end_run
-from pipelines.runs.request import Order, Request
+from pipelines.runs.request import Cause, Order, Request
 from pipelines.runs.tickets import Ticket, issue_tickets
 
 
@@ -59,7 +59,9 @@ def try_start(config: Config, ledger: Ledger, run: Run, locks: TableLocks | None
     request = Order.of(run).request
     parents = _parents(config, request)
     ready = not any(parent.is_running for parent in parents)
-    failed = next((parent for parent in parents if parent.status not in (Status.RUNNING, Status.SUCCEEDED)), None)
+    # A slot is used up by a skip, so only a real failure may cause one. That of any ancestor is in the list.
+    harmless = [Status.RUNNING, Status.SUCCEEDED] + [Status.SKIPPED] * (request.cause is Cause.SCHEDULE)
+    failed = next((parent for parent in parents if parent.status not in harmless), None)
     lock_holder = locks.acquire(run) if locks and ready and not failed else run.id
     with ledger.transaction() as books:
         locked = books.runs.lock(run.id)

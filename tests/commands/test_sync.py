@@ -140,3 +140,11 @@ def test_the_next_command_takes_over_from_a_local_run_that_was_killed(project, g
     assert same_rows(project)
     assert [run["status"] for run in tablesync(project.folder, "history", "--json").objects] == ["succeeded", "failed"]
     assert project.destination.staging_tables() == []
+
+
+def test_pipelines_that_fill_one_table_take_turns_when_sent_together(project):
+    for name, half in (("Orders", 0), ("Odd", 1)):
+        merging = {"syncModes": {"mass": {"prePurge": False}}, "destination": {"table": "orders"}}
+        project.pipeline(name, f"SELECT * FROM orders WHERE id % 2 = {half}", chunking={"rows": 5}, **merging)
+    tablesync(project.folder, "sync", "--all")
+    assert same_rows(project)

@@ -150,3 +150,28 @@ def test_a_scheduled_run_reads_nothing_once_a_blackout_has_begun(project):
     project.sync()
     assert same_rows(project)
     assert [run.status for run in history(config, ["Orders"], 5)] == ["succeeded", "cancelled"]
+
+
+def test_a_second_delivery_that_finds_later_slots_due_runs_them(project):
+    config, message = project.loaded(), new_run_id()
+    finish(project, open_due(config, "Orders", message, START))
+    [mass] = open_due(config, "Orders", message, START + NEXT_MASS)
+    assert (mass.mode, mass.status, mass.id == message) == ("mass", "running", False)
+
+
+def test_pipelines_that_share_a_table_take_turns(project):
+    merging = {"syncModes": {"mass": {"prePurge": False}}, "destination": {"table": "orders", "type": "bulkMerge"}}
+    project.pipeline(**merging)
+    project.pipeline("Twin", **merging)
+    finish(project, due(project) + due(project, table="Twin"))
+    holder = hold_table(project)
+    runs = finish(project, [holder, *due(project, hours(1), "Twin")])
+    assert [(run.pipeline, run.status) for run in runs] == [("Orders", "succeeded"), ("Twin", "succeeded")]
+
+
+def test_a_parent_that_was_only_skipped_does_not_cost_its_child_a_mass(project):
+    finish(project, due(project))
+    project.pipeline("Child", dependsOn=["Orders"])
+    parent, child = due(project, hours(1), "Child")
+    hold_table(project)
+    assert [run.status for run in finish(project, [parent, child])] == ["skipped", "succeeded"]

@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from beat_schedule import build_beat_schedule
+from tests.support.commands import tablesync
 from tests.support.gate import fill_orders, same_rows
 from tests.support.servers import wait_for
 
@@ -71,11 +72,14 @@ def test_a_slot_whose_message_was_lost_is_sent_again(fleet, project, gate, beat)
 
 def test_resume_makes_up_for_what_a_pause_held_back(fleet, project, gate, beat):
     gate.open()
+    project.change(settings={"leaseSeconds": 4})
     fleet.command("pause", "--all").end()
+    seen = fleet.log().count("'not due'")
     project.change(defaults={"schedule": {"mass": {"cron": "0 0 1 1 *"}}})
     beat()
-    wait_for(lambda: fleet.redis.client.hget("tablesync:slots:handled", "Orders.mass"), "a worker to see the slot")
+    wait_for(lambda: fleet.log().count("'not due'") > seen, "a worker to see the slot")
     assert fleet.runs(project) == []
 
-    fleet.command("resume", "Orders").end()
+    # With no broker set, as beside `tablesync up`.
+    tablesync(fleet.folder, "resume", "Orders")
     wait_for(lambda: succeeded(fleet, project), "the mass")

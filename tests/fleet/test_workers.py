@@ -1,3 +1,6 @@
+import os
+import subprocess
+import sys
 from itertools import pairwise
 
 import pytest
@@ -170,3 +173,18 @@ def test_an_unreachable_broker_is_one_message(fleet, project):
     assert failed.err.startswith("Cannot reach Redis")
     assert PASSWORD not in failed.err
     assert fleet.runs(project) == []
+
+
+def test_a_broken_edit_leaves_the_last_good_config_in_force(fleet, project, gate):
+    sync = fleet.command("sync", "Orders")
+    gate.wait_for(2)
+    project.path.write_text("{")
+    gate.open()
+    sync.end()
+    assert fleet.celery.send_task("tablesync.sync_table", ["Orders"]).get(timeout=60)["rowsRead"] == 40
+
+
+def test_a_tls_broker_is_verified_by_default():
+    probe = "import workers; print(workers.app.backend.connparams['ssl_cert_reqs'].name)"
+    environment = {**os.environ, "TABLESYNC_REDIS_URL": f"rediss://127.0.0.1:{free_port()}/0"}
+    assert subprocess.check_output([sys.executable, "-c", probe], env=environment, text=True) == "CERT_REQUIRED\n"

@@ -1,10 +1,8 @@
 """The commands that steer a table's runs, its schedule and the ledger."""
 
-from contextlib import suppress
 from typing import Annotated
 
 import typer
-from redis import RedisError
 
 from pipelines.config.loading import load_config
 from pipelines.config.parameters import parse_moment
@@ -13,7 +11,6 @@ from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.migrations import VERSION
 from pipelines.runs import control
 from pipelines.runs.reports import run_report
-from tasks import broker, slots
 from workers.cli import common
 from workers.cli.common import say, show, show_json
 
@@ -79,8 +76,4 @@ def resume(tables: common.TablesArgument = None, everything: common.AllOption = 
     config = load_config()
     for table in common.chosen_tables(config, tables, everything):
         control.set_paused(config, table, False)
-        if broker.is_set():
-            # Without this, it is made up at the table's next slot.
-            with suppress(RedisError):
-                slots.ask_again(table, list(config.pipelines[table].schedule))
         show(f"{table} is resumed.")

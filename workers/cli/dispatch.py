@@ -1,7 +1,7 @@
 """Gets requested runs done: on this machine, or by the workers."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from pipelines.config.config import Config
 from pipelines.engines import engine_for
@@ -33,7 +33,12 @@ def runs_locally(asked: bool) -> bool:
 def dispatch(config: Config, requests: Sequence[Request], manner: Manner) -> Exit:
     if manner.local and not manner.wait:
         raise UsageError(f"--no-wait needs workers, and so {broker.URL_VARIABLE} and no --local.")
-    by_table = {request.table: order_for(config, request) for request in requests}
+    asked = {request.table for request in requests}
+    # Pipelines that fill one table and are sent together take turns, rather than skip each other.
+    by_table = {
+        request.table: order_for(config, replace(request, waits=not asked.isdisjoint(config.sharers(request.table))))
+        for request in requests
+    }
     for pipeline in (order.pipeline for order in by_table.values()):
         # A missing URL is bad config, not a failed run. With workers, only they need the source's.
         for connection in [pipeline.destination_connection] + [pipeline.source.connection] * manner.local:

@@ -1,0 +1,86 @@
+"""The sweeper's decisions, with leases ended by hand."""
+
+import threading
+
+import pytest
+
+from pipelines.engines.base import Access
+from pipelines.errors import FencedError, TransientError
+from pipelines.ledger.jobs import JobStatus
+from pipelines.ledger.runs import Status
+from pipelines.runs.attempt import Attempt, claim
+from pipelines.runs.ending import end_run
+from pipelines.runs.opening import ledger_of, open_run, order_for
+from pipelines.runs.performing import perform
+from pipelines.runs.recovery import recover, runs_for_workers
+from pipelines.runs.reports import history
+from pipelines.runs.request import Request
+from pipelines.runs.starting import advance
+from tests.contract.writing import one_source, to_postgresql
+from tests.support.gate import fill_orders
+
+pytestmark = one_source
+
+
+@pytest.fixture
+def run(project):
+    """Planned, with four chunks sent."""
+    fill_orders(project.source, 8)
+    project.change(settings={"leaseSeconds": 2})
+    project.pipeline(chunking={"rows": 2})
+    config = project.loaded()
+    opened = open_run(config, order_for(config, Request("Orders")))
+    return perform(config, *advance(config, ledger_of(config, "Orders"), opened)).run
+
+
+def start_chunk(project, run, number):
+    config = project.loaded()
+    ledger = ledger_of(config, "Orders")
+    with ledger.transaction() as books:
+        return Attempt(config, ledger, run, claim(config, books, books.jobs.get(run.id, number), "test"))
+
+
+def end_leases(project):
+    project.destination.run("UPDATE tablesync_heartbeats SET expires_at = '2001-01-01 00:00:00.000000'")
+
+
+def test_an_attempt_that_was_replaced_cannot_finish(project, run):
+    silent = start_chunk(project, run, 1)
+    end_leases(project)
+    recover(silent.config, silent.ledger, run)
+    successor = start_chunk(project, run, 1)
+
+    with pytest.raises(FencedError), silent.transaction(Access.WRITE) as books:
+        silent.finish(books)
+    with successor.transaction(Access.WRITE) as books:
+        successor.finish(books)
+        assert (books.jobs.get(run.id, 1).status, successor.job.attempt) == (JobStatus.DONE, 2)
+
+
+@to_postgresql
+def test_attempts_that_froze_just_before_their_commit_do_not_block_recovery(project, run):
+    first, frozen = start_chunk(project, run, 1), start_chunk(project, run, 2)
+    end_leases(project)
+
+    def freeze_then_commit():
+        with frozen.transaction(Access.PUBLISH) as books:
+            end_run(books, frozen.finish(books), Status.SUCCEEDED)
+            sweeper = threading.Thread(target=recover, args=(first.config, first.ledger, run))
+            sweeper.start()
+            sweeper.join()
+
+    with pytest.raises(TransientError):
+        freeze_then_commit()
+    assert project.destination.run("SELECT failures FROM tablesync_jobs WHERE number IN (1, 2)") == [(1,), (1,)]
+
+
+@pytest.mark.parametrize(("table", "status"), [("other", "running"), ("orders", "failed")])
+def test_a_run_of_another_config_is_not_taken_but_cannot_keep_our_table_for_good(project, run, table, status):
+    theirs = project.loaded()
+    del project.config["pipelines"]["Orders"]
+    project.pipeline("Ours", destination={"table": table})
+    ours = project.loaded()
+    end_leases(project)
+
+    assert runs_for_workers(ours, ledger_of(ours, "Ours")) == []
+    assert history(theirs, ["Orders"], 1)[0].status == status
