@@ -149,7 +149,8 @@ def running_worker(command, folder, variables):
 
 @pytest.mark.parametrize("command", ["celery -A workers worker --loglevel INFO", "tablesync worker"])
 def test_a_worker_uses_the_users_tasks_module(crowded, from_wheel, broker, command):
-    variables = environment(from_wheel, TABLESYNC_REDIS_URL=broker.url)
+    # Celery imports its task modules in the order of a set, and with this seed `tasks.sync` comes first.
+    variables = environment(from_wheel, TABLESYNC_REDIS_URL=broker.url, PYTHONHASHSEED="1")
     with running_worker([*command.split(), "--concurrency", "1"], crowded.folder, variables):
         assert_shouted_in_chunks(crowded, sync(crowded, variables))
         assert "succeeded in" in (crowded.folder / "worker.log").read_text()

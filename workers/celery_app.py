@@ -18,10 +18,12 @@ from workers.stack import LOOPBACK
 
 @cache
 def celery_app() -> Celery:
-    # A pool process starts empty. Importing this module first gives it our tasks, whatever the current folder holds.
-    app = Celery("tablesync", broker=broker.url(), backend=broker.url(), include=[__name__])
+    app = Celery("tablesync", broker=broker.url(), backend=broker.url())
     timeouts = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], broker.SOCKET_TIMEOUT_SECONDS)
     app.conf.update(
+        # A pool process imports this before `include`, which has our tasks in no fixed order. By then the name
+        # `tasks` means ours, whatever the current folder holds.
+        imports=[__name__],
         # Recovery comes from the ledger. Late acknowledgement would only add copies of long tasks.
         task_acks_late=False,
         task_default_queue=broker.QUEUE,

@@ -34,9 +34,17 @@ _TICK_SECONDS = 0.2
 log = logging.getLogger(__name__)
 
 
+def _submit_quietly(pool: Executor, config: Config, ticket: Ticket) -> Future[Outcome]:
+    """A process or thread that starts here inherits the mask, and so leaves Ctrl-C to us from its first moment."""
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        return pool.submit(perform, config, ticket)
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
 def _follow_parent() -> None:
-    """A chunk process leaves Ctrl-C to its parent, and does not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    """A chunk process does not outlive its parent."""
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():
@@ -118,7 +126,7 @@ class LocalRunner:
             if all(in_use[name] < self._config.connection(name).max_concurrency for name in ticket.connections):
                 self._queue.remove(ticket)
                 try:
-                    self._busy[self._pool_for(ticket).submit(perform, self._config, ticket)] = ticket
+                    self._busy[_submit_quietly(self._pool_for(ticket), self._config, ticket)] = ticket
                 except BrokenExecutor:
                     self._drop_broken_pool(ticket)
 
