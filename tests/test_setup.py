@@ -78,7 +78,8 @@ def test_ci_sets_up_a_bare_machine_and_runs_every_check(machine):
     machine.run(".ci/run")
     assert machine.packages() == ["redis-server", "postgresql", "git", "docker-compose", "python3-setuptools"]
     assert machine.locks() == ["requirements-dev.txt"]
-    assert machine.calls(*TOOLS.split()) == ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest"]
+    checks = ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest --numprocesses 2 --dist loadfile"]
+    assert machine.calls(*TOOLS.split()) == checks
 
 
 @pytest.mark.parametrize("check", ["ruff check", "ruff format", "mypy", "lint-imports", "pytest"])
