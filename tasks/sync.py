@@ -59,7 +59,7 @@ def sync_table(
     elif schedule and slot:
         run = _scheduled_run(config, config.table(table), schedule, slot, task.request.id)
         if run is None:
-            return {"table": table, "schedule": schedule, "status": "not due"}
+            return {"status": "not due", "table": table, "schedule": schedule}
     else:
         request = _request(config.table(table), mode, min_date, max_date, params, force)
         run = open_run(config, order_for(config, request), task.request.id)
@@ -80,7 +80,7 @@ def load_chunk(task: Task, table: str, chunk: int, attempt: int, run_id: str, so
             "chunk": chunk,
             "status": "waits for maxConcurrency" if outcome is None else "not needed",
         }
-    return {"table": table, "chunk": chunk, "chunks": outcome.run.chunks, "rows": outcome.rows_read}
+    return {"rows": outcome.rows_read, "chunk": chunk, "chunks": outcome.run.chunks, "table": table}
 
 
 @shared_task(name=PUBLISH_RUN, bind=True, throws=(SyncError,), ignore_result=True)
@@ -88,7 +88,7 @@ def publish(task: Task, table: str, job: int, attempt: int, run_id: str, source:
     outcome = _job(task, Ticket(table, source, destination, run_id, job, attempt))
     if outcome is None:
         return {"table": table, "status": "waits for maxConcurrency"}
-    return {"table": table, "status": str(outcome.run.status), "rows": outcome.run.rows_staged}
+    return {"status": str(outcome.run.status), "rows": outcome.run.rows_staged, "table": table}
 
 
 def _request(table: str, mode: str, min_date: Any, max_date: Any, params: Any, force: Any) -> Request:

@@ -27,7 +27,8 @@ class RunFailedError(SyncError):
 def verdict(run: Run) -> dict[str, Any]:
     if run.status in (Status.FAILED, Status.CANCELLED):
         raise RunFailedError(run.error)
-    return run_report(run)
+    # Flower's list shows only the start of a result.
+    return {"status": str(run.status), "rowsRead": run.rows_read, **run_report(run)}
 
 
 def _awaited(connection: str) -> str:
