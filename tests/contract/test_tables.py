@@ -248,3 +248,12 @@ def test_staged_rows_that_went_missing_are_not_published(project, source, destin
 
     assert "The chunks staged 3 rows" in staged.publish().run.error
     assert rows_of(destination) == OLD
+
+
+@one_source
+def test_source_and_destination_can_be_one_database(project, destination):
+    create(destination, rows=NEW, table="live")
+    project.pipeline(query="SELECT * FROM live", source={"connection": "cache"}, chunking={"rows": 1})
+
+    assert project.sync().chunks == 3
+    assert rows_of(destination) == NEW

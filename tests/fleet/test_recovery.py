@@ -107,3 +107,19 @@ def test_workers_finish_a_local_run_whose_process_was_killed(fleet, project, gat
     wait_for(lambda: fleet.runs(project)[0].status == "succeeded", "the workers to finish the run")
     assert gate.first_ids() == [1, 11, 21, 21, 31, 31]
     assert same_rows(project)
+
+
+@pytest.mark.parametrize(("how", "rereads"), [(signal.SIGTERM, 0), (signal.SIGKILL, 1)], ids=["warm", "killed"])
+def test_a_whole_worker_can_stop_in_the_middle_of_a_chunk(fleet, project, gate, how, rereads):
+    extra = fleet.start("worker", "--concurrency", 1, "--name", "extra")
+    sync = fleet.command("sync", "Orders")
+    gate.wait_for(3)
+    extra.process.send_signal(how)
+    if how is signal.SIGKILL:
+        extra.kill()
+    gate.open()
+
+    sync.end()
+    extra.end(code=-how if rereads else 0)
+    assert len(gate.arrivals()) == 4 + rereads
+    assert same_rows(project)
