@@ -17,7 +17,7 @@ QUEUE = "celery"
 # A worker takes lower numbers first. Chunks give way to everything else, so a long refresh starves no small table.
 CHUNK_PRIORITY = 6
 # Kombu keeps one list per priority, named like this.
-_LISTS = (QUEUE, f"{QUEUE}\x06\x16{CHUNK_PRIORITY}")
+CHUNK_QUEUE = f"{QUEUE}\x06\x16{CHUNK_PRIORITY}"
 
 
 def is_set() -> bool:
@@ -54,5 +54,5 @@ def _client(address: str) -> redis.Redis:
 
 def queued_task_ids() -> set[str]:
     """Tells a message that waits for a busy worker from one that was lost, so that none is sent twice over."""
-    messages = [json.loads(message) for name in _LISTS for message in client().lrange(name, 0, -1)]
+    messages = [json.loads(message) for name in (QUEUE, CHUNK_QUEUE) for message in client().lrange(name, 0, -1)]
     return {message.get("headers", {}).get("id") for message in messages}

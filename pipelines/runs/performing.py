@@ -63,9 +63,11 @@ def _work_through(
                 fail_attempt(config, books, attempt.job, outcome.error)
             run = books.runs.lock(ticket.run_id)
             outcome.tickets = issue_tickets(config, books, run) if run else []
-        if not (run and run.chunks == 1 and outcome.tickets):
+            # Also one that a sweeper has just sent, which would wait behind other tables' chunks.
+            following = books.jobs.under_way(run.id) if run and run.chunks == 1 else []
+        if not (run and following):
             return
-        ticket = outcome.tickets.pop()
+        ticket, outcome.tickets = Ticket.for_job(run, following[0]), []
 
 
 def _claim(config: Config, ledger: Ledger, ticket: Ticket, worker: str | None) -> Attempt | None:

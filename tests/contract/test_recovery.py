@@ -6,8 +6,9 @@ import pytest
 
 from pipelines.engines.base import Access
 from pipelines.errors import FencedError, TransientError
-from pipelines.ledger.jobs import JobStatus
+from pipelines.ledger.jobs import PLAN, JobStatus
 from pipelines.ledger.runs import Status
+from pipelines.runs import performing
 from pipelines.runs.attempt import Attempt, claim
 from pipelines.runs.ending import end_run
 from pipelines.runs.opening import ledger_of, open_run, order_for
@@ -84,3 +85,19 @@ def test_a_run_of_another_config_is_not_taken_but_cannot_keep_our_table_for_good
 
     assert runs_for_workers(ours, ledger_of(ours, "Ours")) == []
     assert history(theirs, ["Orders"], 1)[0].status == status
+
+
+def test_a_run_of_one_chunk_is_finished_at_once_even_if_a_sweeper_sends_its_jobs(project, monkeypatch):
+    fill_orders(project.source, 8)
+    project.pipeline()
+    config = project.loaded()
+    ledger, opened = ledger_of(config, "Orders"), open_run(config, order_for(config, Request("Orders")))
+    swept, plan = [], performing._WORK[PLAN]
+
+    def plan_then_sweep(attempt):
+        plan(attempt)
+        swept.extend(recover(config, ledger, attempt.run).due)
+
+    monkeypatch.setitem(performing._WORK, PLAN, plan_then_sweep)
+    assert perform(config, *advance(config, ledger, opened)).run.status == "succeeded"
+    assert [perform(config, ticket).worked for ticket in swept] == [False]

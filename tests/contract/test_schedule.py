@@ -18,13 +18,13 @@ from tests.support.gate import fill_orders, same_rows
 pytestmark = pytest.mark.parametrize("source", ["sqlite"], indirect=True)
 
 SCHEDULE = {
-    "mass": {"every": "7000.00:00:00"},
+    "mass": {"every": "30000.00:00:00"},
     "daily": {"every": "1.00:00:00", "minDtOffset": "-3.00:00:00"},
     "hourly": {"every": "01:00:00"},
 }
 # Ahead of the clock, and one in the morning, so that an hour later no other schedule is due.
 START = (datetime.now(UTC) + timedelta(days=1)).replace(hour=1, minute=0, second=0, microsecond=0)
-NEXT_MASS = timedelta(days=7000)
+NEXT_MASS = timedelta(days=30000)
 
 
 @pytest.fixture(autouse=True)

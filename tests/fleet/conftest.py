@@ -71,6 +71,9 @@ def gate(fleet):
 @pytest.fixture
 def project(fleet, gate, new_database, destination):
     """Orders has four chunks, which start at 1, 11, 21 and 31 and wait at the gate."""
+    # An earlier test may have ended with a scheduled run under way.
+    for key in fleet.redis.client.keys("tablesync:*"):
+        fleet.redis.client.delete(key)
     project = Project(fleet.folder, new_database("postgresql"), destination)
     fill_orders(project.source, 40)
     project.pipeline(chunking={"column": "id", "rows": 10}, transformers=[gate.transformer])

@@ -3,6 +3,7 @@ import signal
 
 import pytest
 
+from tasks.broker import CHUNK_QUEUE
 from tests.support.gate import same_rows
 from tests.support.servers import wait_for
 
@@ -52,7 +53,7 @@ def test_a_frozen_process_that_wakes_after_the_takeover_adds_nothing(fleet, proj
 def test_losing_all_of_redis_costs_only_time(fleet, project, gate):
     sync = fleet.command("sync", "Orders", "--json")
     gate.wait_for(2)
-    assert fleet.redis.client.keys("celery*6"), "Chunks should be waiting in the queue"
+    assert fleet.redis.client.llen(CHUNK_QUEUE), "Chunks should be waiting in the queue"
     fleet.redis.client.flushall()
     gate.open()
 
@@ -64,12 +65,11 @@ def test_losing_all_of_redis_costs_only_time(fleet, project, gate):
 def test_a_message_that_comes_twice_counts_once(fleet, project, gate):
     sync = fleet.command("sync", "Orders", "--json")
     gate.wait_for(2)
-    [queue] = fleet.redis.client.keys("celery*6")
-    fleet.redis.client.lpush(queue, *fleet.redis.client.lrange(queue, 0, -1))
+    fleet.redis.client.lpush(CHUNK_QUEUE, *fleet.redis.client.lrange(CHUNK_QUEUE, 0, -1))
     gate.open()
 
     assert sync.end().objects[0]["rowsRead"] == 40
-    wait_for(lambda: not fleet.redis.client.exists(queue), "the copies to be taken")
+    wait_for(lambda: not fleet.redis.client.exists(CHUNK_QUEUE), "the copies to be taken")
     assert gate.first_ids() == [1, 11, 21, 31]
 
 
