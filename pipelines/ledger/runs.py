@@ -117,6 +117,10 @@ class Runs(Book):
         row = self._sql.execute(touch.returning(runs)).mappings().first()
         return None if row is None else Run(**row)
 
+    def lock_ended(self, run_id: str) -> Run:
+        """Like `lock`, for those who would take over or drop an ended run's staging table."""
+        return self.update(run_id, id=run_id)
+
     def holder(self, destination: str) -> Run | None:
         held = sa.select(claims.c.run_id).where(claims.c.destination == destination).scalar_subquery()
         return next(iter(self._where(runs.c.id == held)), None)

@@ -85,7 +85,7 @@ def clear_away(config: Config, ledger: Ledger) -> None:
             ledger.engine.end_sessions(run_tag(run.id))
             with ledger.transaction() as books:
                 # Locks the row, and tells whether a retry has taken the table over in the meantime.
-                if staging := books.runs.update(run.id, id=run.id).staging:
+                if staging := books.runs.lock_ended(run.id).staging:
                     books.session.drop_table(staging)
                     books.rejects.discard_unpublished(run.id)
                     books.runs.update(run.id, staging_schema=None, staging_table=None)

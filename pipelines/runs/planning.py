@@ -80,7 +80,7 @@ def _resume(attempt: Attempt) -> bool:
         return False
     with attempt.transaction(Access.PUBLISH) as books:
         # Locks the row, so that the sweeper does not drop the staging table under us.
-        gone = books.runs.update(failed.id, id=failed.id).staging is None or not books.session.exists(failed.staging)
+        gone = books.runs.lock_ended(failed.id).staging is None or not books.session.exists(failed.staging)
         if gone or books.runs.published_since(failed.destination, old.scope.planned_at):
             return False
         chunks = [

@@ -1,12 +1,11 @@
 """Driver errors as SyncErrors, sorted by whether another try can help."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
 import psycopg
-from sqlalchemy.exc import DBAPIError
 
+from pipelines.engines.failures import translating_errors
 from pipelines.errors import LockTimeoutError, RefusedDataError, SyncError, TransientError
 from pipelines.redaction import redact
 
@@ -35,13 +34,5 @@ def translate(error: psycopg.Error, connection: str) -> SyncError:
     return SyncError(message)
 
 
-@contextmanager
-def translating(connection: str) -> Iterator[None]:
-    try:
-        yield
-    except psycopg.Error as error:
-        raise translate(error, connection) from None
-    except DBAPIError as error:
-        if not isinstance(error.orig, psycopg.Error):
-            raise
-        raise translate(error.orig, connection) from None
+def translating(connection: str) -> AbstractContextManager[None]:
+    return translating_errors(psycopg.Error, translate, connection)

@@ -1,11 +1,9 @@
 """Driver errors as SyncErrors, sorted by whether another try can help."""
 
 import sqlite3
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
-from sqlalchemy.exc import DBAPIError
-
+from pipelines.engines.failures import translating_errors
 from pipelines.errors import LockTimeoutError, RefusedDataError, SyncError
 
 
@@ -16,13 +14,5 @@ def _translate(error: sqlite3.Error, connection: str) -> SyncError:
     return RefusedDataError(message) if isinstance(error, sqlite3.IntegrityError) else SyncError(message)
 
 
-@contextmanager
-def translating(connection: str) -> Iterator[None]:
-    try:
-        yield
-    except sqlite3.Error as error:
-        raise _translate(error, connection) from None
-    except DBAPIError as error:
-        if not isinstance(error.orig, sqlite3.Error):
-            raise
-        raise _translate(error.orig, connection) from None
+def translating(connection: str) -> AbstractContextManager[None]:
+    return translating_errors(sqlite3.Error, _translate, connection)
