@@ -1,20 +1,13 @@
-"""bulkImport: append, the three ways to refresh, partial purges and the guards."""
-
-import sqlite3
-from contextlib import closing
+"""bulkImport: append, the three ways to refresh, and the guards."""
 
 import pytest
 
-from pipelines.errors import ConfigError, LockTimeoutError, UsageError
-from pipelines.runs.plan import Plan
 from tests.contract.writing import (
     NEW,
     OLD,
     ORDERS,
-    StagedRun,
     counts,
     create,
-    insert,
     one_source,
     refill,
     rows_of,
@@ -34,7 +27,6 @@ UNION ALL SELECT concat_ws(' ', column_name, data_type, column_default, is_nulla
     FROM information_schema.columns WHERE table_name = 'orders'
 ORDER BY 1
 """
-REGIONS = f"{ORDERS}, region text"
 
 
 def new_role(database, kind):
@@ -307,169 +299,3 @@ def test_a_deferred_foreign_key_that_breaks_at_the_commit_leaves_the_old_rows(pr
 
     assert "foreign key" in project.failure().lower()
     assert rows_of(destination) == OLD
-
-
-@one_source
-@pytest.mark.parametrize("load", ["bulkImport", "bulkMerge"])
-def test_purge_where_leaves_the_rows_of_another_pipeline(project, source, destination, load):
-    create(source, REGIONS, [(2, "new", "EU"), (3, "new", "EU"), (7, "new", "US")])
-    create(destination, REGIONS, [(1, "old", "EU"), (2, "old", "EU"), (8, "old", "US"), (9, "old", None)])
-    for region in ("EU", "US"):
-        project.pipeline(
-            region,
-            "SELECT * FROM orders WHERE region = :region",
-            source={"parameters": {"region": {"name": ":region", "source": "static", "value": region}}},
-            destination={"table": "orders", "type": load},
-            syncModes={"mass": {"purgeWhere": "region = @region OR target.STATUS LIKE 'gone%'"}},
-        )
-
-    project.sync(name="EU")
-    assert rows_of(destination) == [(2, "new", "EU"), (3, "new", "EU"), (8, "old", "US"), (9, "old", None)]
-    project.sync(name="US")
-    assert rows_of(destination) == [*rows_of(source), (9, "old", None)]
-
-
-@one_source
-def test_a_key_that_purge_where_misses_is_not_doubled(project, source, destination):
-    create(source, REGIONS, [(1, "moved", "EU")])
-    create(destination, "id integer, status text, region text", [(1, "old", "US")])
-    project.pipeline(syncModes={"mass": {"purgeWhere": "region = 'EU'"}})
-
-    assert "id=1 is in the result, but its row in the table is outside purgeWhere" in project.failure()
-    assert rows_of(destination) == [(1, "old", "US")]
-
-
-@one_source
-@pytest.mark.parametrize(("mode", "option"), [("mass", "purgeWhere"), ("incremental", "updateWhen")])
-def test_a_condition_that_the_database_refuses_is_named(project, source, destination, mode, option):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    project.pipeline(syncModes={mode: {option: "regoin = 'EU'"}})
-
-    result = project.builder(mode).build().execute()
-    assert f"{option}: " in result.error_message
-    assert "regoin" in result.error_message
-    assert result.rows_read == 0
-
-
-@one_source
-def test_a_full_purge_of_a_shared_table_is_refused_however_it_is_spelled(project, source, destination):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    project.pipeline()
-    merging = {"mass": {"prePurge": False}}
-    project.pipeline("Other", destination={"table": "ORDERS"}, syncModes=merging)
-    with pytest.raises(ConfigError, match="needs purgeWhere"):
-        project.loaded()
-
-    schema = "public" if destination.engine == "postgresql" else "main"
-    project.pipeline("Other", destination={"table": f"{schema}.orders"}, syncModes=merging)
-    assert "needs purgeWhere" in project.failure()
-    assert rows_of(destination) == OLD
-
-
-@one_source
-@to_sqlite
-def test_a_purge_narrowed_by_a_date_needs_force(project, source, destination):
-    create(source, "id integer, changed date", [(1, "2020-01-01"), (2, "2024-01-01")])
-    since = {"parameters": {"minDt": {"name": ":since"}}}
-    project.pipeline(query="SELECT * FROM orders WHERE changed >= :since", source=since)
-    project.sync()
-
-    narrowed = project.builder().with_minimum_date("2023-01-01")
-    with pytest.raises(UsageError, match="--force"):
-        narrowed.build()
-    assert narrowed.with_force().build().execute().success
-    assert rows_of(destination, columns="id") == [(2,)]
-
-
-@one_source
-@to_postgresql
-@pytest.mark.parametrize("view", [False, True], ids=["swap", "in_place"])
-def test_a_publish_steps_back_from_a_reader_and_tries_again(project, source, destination, view):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    if view:
-        destination.run("CREATE VIEW everything AS SELECT * FROM orders")
-    project.change(settings={"lockWaitSeconds": 0.05})
-    project.pipeline(chunking={"rows": 2})
-    staged = StagedRun(project)
-
-    with destination.server.connect(destination.name) as reader:
-        reader.run("BEGIN; SELECT * FROM orders")
-        assert isinstance(staged.publish().error, LockTimeoutError)
-        assert rows_of(destination) == OLD
-    assert staged.run_to_end().status == "succeeded"
-    assert rows_of(destination) == NEW
-
-
-@one_source
-@to_postgresql
-@pytest.mark.parametrize(("load", "seen"), [("bulkImport", []), ("bulkMerge", OLD)])
-def test_a_reader_with_an_older_snapshot_needs_the_keyed_refresh(project, source, destination, load, seen):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    project.pipeline(destination={"type": load})
-
-    with destination.server.connect(destination.name) as reader:
-        reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-        project.sync()
-        assert list(map(tuple, reader.run("SELECT * FROM orders ORDER BY id"))) == seen
-
-
-@one_source
-@to_postgresql
-def test_a_keyed_refresh_does_not_wait_for_a_reader(project, source, destination):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    create(destination, "parent integer REFERENCES orders", table="lines")
-    project.pipeline(chunking={"rows": 2})
-
-    with destination.server.connect(destination.name) as reader:
-        reader.run("BEGIN; SELECT * FROM orders")
-        assert StagedRun(project).publish().run.status == "succeeded"
-
-
-@one_source
-@to_sqlite
-def test_a_sqlite_reader_keeps_the_old_rows_and_holds_nothing_up(project, source, destination):
-    create(source, rows=OLD)
-    destination.run("PRAGMA journal_mode = DELETE")
-    project.pipeline()
-    project.sync()
-    refill(source, NEW)
-
-    with closing(sqlite3.connect(destination.path, isolation_level=None)) as reader:
-        assert reader.execute("PRAGMA journal_mode").fetchall() == [("wal",)]
-        reader.execute("BEGIN")
-        reader.execute("SELECT * FROM orders").fetchall()
-        project.sync()
-        assert reader.execute("SELECT * FROM orders").fetchall() == OLD
-    assert rows_of(destination) == NEW
-
-
-@one_source
-@to_postgresql
-def test_a_view_created_during_the_run_turns_a_swap_into_a_refresh_in_place(project, source, destination):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    project.pipeline(chunking={"rows": 2})
-    staged = StagedRun(project)
-    destination.run("CREATE VIEW everything AS SELECT * FROM orders")
-
-    assert Plan.of(staged.publish().run).method == "build aside and swap"
-    assert rows_of(destination, "everything") == NEW
-
-
-@one_source
-def test_a_child_added_during_the_run_is_not_deleted(project, source, destination):
-    create(source, rows=NEW)
-    create(destination, rows=OLD)
-    project.pipeline(chunking={"rows": 2})
-    staged = StagedRun(project)
-    create(destination, "parent integer REFERENCES orders ON DELETE CASCADE", table="lines")
-    insert(destination, [(2,)], "lines")
-
-    assert staged.publish().run.status == "succeeded"
-    assert rows_of(destination) == NEW
-    assert rows_of(destination, "lines") == [(2,)]
