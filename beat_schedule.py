@@ -49,10 +49,10 @@ def build_beat_schedule(config: Config) -> dict[str, dict[str, Any]]:
         slots.entry_name(table, name): {
             "task": SYNC_TABLE,
             "schedule": SlotSchedule(schedule, config.settings.timezone),
-            "kwargs": {"table": table, "mode": str(schedule.mode), "schedule": name},
+            "kwargs": {"table": table, "mode": str(schedule.mode or config.entries[table].command), "schedule": name},
         }
-        for table in config.parents_first(list(config.pipelines))
-        for name, schedule in config.pipelines[table].schedule.items()
+        for table in config.parents_first(list(config.entries))
+        for name, schedule in config.entries[table].schedule.items()
     }
 
 
@@ -98,7 +98,7 @@ class SlotScheduler(Scheduler):
             entry
             for name, entry in self.data.items()
             if states[name].is_due
-            and not blackout_until(config, config.pipelines[entry.kwargs["table"]].source.connection, now)
+            and not blackout_until(config, config.entries[entry.kwargs["table"]].source_connection, now)
         ]
         waiting = any(entry.name in self._sent for entry in due)
         queued = broker.queued_task_ids() if waiting else set()

@@ -11,6 +11,10 @@ class UsageError(SyncError):
     """The request is wrong, so no run starts."""
 
 
+class TableBusyError(UsageError):
+    """Another run holds the table."""
+
+
 class ConfigError(UsageError):
     def __init__(self, heading: str, problems: Sequence[str] = ()) -> None:
         super().__init__("\n  ".join([heading, *problems]))
@@ -35,3 +39,11 @@ class RefusedDataError(SyncError):
     def __init__(self, message: str, column: str | None = None) -> None:
         super().__init__(message)
         self.column = column
+
+
+class BadFileError(SyncError):
+    """A file's content cannot be read as it is meant."""
+
+
+class StorageError(SyncError):
+    """A folder or a store refused, whatever its files hold."""

@@ -37,10 +37,10 @@ class RedisLocks:
         self._run(_RELEASE, run)
 
     def _run(self, script: str, run: Run) -> str | None:
-        key = f"tablesync:lock:{connections_of(run)[1]}:{run.destination}"
+        keys = [f"tablesync:lock:{connections_of(run)[1]}:{claim}" for claim in run.claims]
         try:
-            holder: str | None = broker.client().eval(script, 1, key, run.id, self._lease_ms)
+            holders: list[str | None] = [broker.client().eval(script, 1, key, run.id, self._lease_ms) for key in keys]
         except RedisError as error:
             log.warning("%s: going on without the Redis lock: %s", run.pipeline, error)
             return None
-        return holder
+        return next((holder for holder in holders if holder != run.id), None)

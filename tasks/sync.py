@@ -16,7 +16,7 @@ from pipelines.errors import SyncError, TransientError, UsageError
 from pipelines.ledger import ledger_for
 from pipelines.ledger.jobs import PLAN, JobStatus
 from pipelines.ledger.runs import Run, Stage
-from pipelines.runs.opening import ledger_of, open_run, order_for
+from pipelines.runs.opening import any_order, ledger_of, open_run
 from pipelines.runs.performing import Outcome, perform
 from pipelines.runs.request import Request
 from pipelines.runs.scheduling import open_due
@@ -46,7 +46,7 @@ def sync_table(
     source: str | None = None,
     destination: str | None = None,
 ) -> dict[str, Any]:
-    """Syncs a table. Its result is the run's, and comes when the run ends.
+    """Syncs a table, or runs a feed, an export or an archive. Its result is the run's, and comes when the run ends.
 
     Beat passes `schedule` and `slot`. The last three arguments name a run that is already in a ledger.
     """
@@ -57,12 +57,14 @@ def sync_table(
         if run is None:
             raise SyncError(f"{table}: run {run_id} is not in the ledger that this worker knows as {destination}.")
     elif schedule and slot:
-        run = _scheduled_run(config, config.table(table), schedule, slot, task.request.id)
+        run = _scheduled_run(config, config.entry(table), schedule, slot, task.request.id)
         if run is None:
             return {"status": "not due", "table": table, "schedule": schedule}
     else:
-        request = _request(config.table(table), mode, min_date, max_date, params, force)
-        run = open_run(config, order_for(config, request), task.request.id)
+        name = config.entry(table)
+        # A feed, an export and an archive have one mode each.
+        request = _request(name, mode if name in config.pipelines else "incremental", min_date, max_date, params, force)
+        run = open_run(config, any_order(config, request), task.request.id)
     run = _start(task, config, run)
     if not run.is_running:
         return verdicts.verdict(run)
@@ -160,7 +162,7 @@ def _perform(task: Task, config: Config, ticket: Ticket) -> Outcome | None:
 
 def _wake_waiting_runs(config: Config, table: str) -> None:
     """Saves them the wait for the next sweep."""
-    for name in [name for name, pipeline in config.pipelines.items() if table in (name, *pipeline.depends_on)]:
+    for name in [name for name, pipeline in config.entries.items() if table in (name, *pipeline.depends_on)]:
         # Another destination's trouble is not this task's. The sweeper reports it.
         with suppress(SyncError):
             ledger = ledger_of(config, name)

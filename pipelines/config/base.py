@@ -84,6 +84,14 @@ def explain(error: ValidationError) -> Iterator[tuple[tuple[str, ...], str]]:
         yield tuple(place), message
 
 
+def lookup(data: Any, place: tuple[str, ...]) -> Any:
+    """A part of config that is not validated yet, with keys in any letter case."""
+    for part in place:
+        pairs = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
+        data = next((value for key, value in pairs if str(key).casefold() == part.casefold()), None)
+    return data
+
+
 def choose(value: Any, choices: tuple[str, ...]) -> str:
     found = names.find(value, choices) if isinstance(value, str) else None
     if found is None:

@@ -2,17 +2,19 @@
 
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import quote, unquote
 
 from pipelines import names
-from pipelines.config.models import ConnectionConfig, PipelineConfig, Settings
+from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, FeedConfig, StorageConfig
+from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineConfig, Settings
 from pipelines.config.schedule import CheckMode, Mode
+from pipelines.config.secrets import VARIABLE
 from pipelines.errors import ConfigError, UsageError
 
 URL_VARIABLE_PREFIX = "TABLESYNC_CONNECTIONS__"
-_VARIABLE = re.compile(r"\$\{(\w+)\}")
 _PASSWORD_OPTIONS = ("?pwd=", "&pwd=", "_password=")
 _ODBC_PASSWORD = re.compile(r"[?&]odbc_connect=([^&]*;)?\s*(pwd|password)=(?P<brace>\{?)$", re.IGNORECASE)
 
@@ -47,6 +49,18 @@ class Config:
     settings: Settings
     connections: dict[str, ConnectionConfig]
     pipelines: dict[str, PipelineConfig]
+    storage: StorageConfig = field(default_factory=StorageConfig)
+    feeds: dict[str, FeedConfig] = field(default_factory=dict)
+    exports: dict[str, ExportConfig] = field(default_factory=dict)
+    archives: dict[str, ArchiveConfig] = field(default_factory=dict)
+
+    @cached_property
+    def entries(self) -> dict[str, Entry]:
+        return {**self.pipelines, **self.feeds, **self.exports, **self.archives}
+
+    @cached_property
+    def loadings(self) -> dict[str, Loading]:
+        return {name: entry for name, entry in self.entries.items() if isinstance(entry, Loading)}
 
     @property
     def folder(self) -> Path:
@@ -54,13 +68,37 @@ class Config:
 
     @property
     def destinations(self) -> list[str]:
-        return list(dict.fromkeys(pipeline.destination_connection for pipeline in self.pipelines.values()))
+        """The connections that hold a ledger."""
+        return list(dict.fromkeys(map(self.ledger_connection, self.entries)))
 
-    def table(self, name: str) -> str:
-        """A pipeline's name as the config spells it."""
-        found = names.find(name, self.pipelines)
+    def ledger_connection(self, name: str) -> str:
+        entry = self.entries[name]
+        return (
+            entry.destination_connection if isinstance(entry, Loading) else self.register_connection(self.process(name))
+        )
+
+    def process(self, name: str) -> str:
+        """What the register files an entry's files under."""
+        entry = self.entries[name]
+        return (entry.process if isinstance(entry, ExportConfig | ArchiveConfig) else None) or name
+
+    def register_connection(self, process: str) -> str:
+        feed = self.feeds.get(process)
+        return feed.destination_connection if feed else self.settings.default_destination
+
+    def entry(self, name: str) -> str:
+        """The name of a pipeline, feed, export or archive as the config spells it."""
+        found = names.find(name, self.entries)
         if found is None:
-            raise UsageError(f'{self.path.name} has no pipeline "{name}". {names.suggest(name, self.pipelines)}')
+            kinds = "pipeline" if len(self.entries) == len(self.pipelines) else "pipeline, feed, export or archive"
+            raise UsageError(f'{self.path.name} has no {kinds} "{name}". {names.suggest(name, self.entries)}')
+        return found
+
+    def table(self, name: str, command: str = "sync") -> str:
+        """Like `entry`, for a command that takes one kind."""
+        entry = self.entries[found := self.entry(name)]
+        if entry.command != command:
+            raise UsageError(f'"{found}" is in {entry.section}. Run `tablesync {entry.command} {found}`.')
         return found
 
     def connection(self, name: str) -> ConnectionConfig:
@@ -71,9 +109,9 @@ class Config:
 
     def ancestors(self, table: str) -> list[str]:
         """Every table that this one depends on, however indirectly."""
-        found = list(self.pipelines[table].depends_on)
+        found = list(self.entries[table].depends_on)
         for parent in found:
-            found += [name for name in self.pipelines[parent].depends_on if name not in found]
+            found += [name for name in self.entries[parent].depends_on if name not in found]
         return found
 
     def predecessors(self, table: str, mode: Mode) -> list[str]:
@@ -90,13 +128,15 @@ class Config:
         """The pipelines that may fill this table. Whether their schemas are one, only the catalog can tell."""
         return [
             name
-            for name, pipeline in self.pipelines.items()
+            for name, pipeline in self.loadings.items()
             if pipeline.destination_connection == connection and _bare(pipeline.destination.table) == _bare(table)
         ]
 
     def sharers(self, table: str) -> list[str]:
         """The other pipelines that may fill this one's table."""
-        pipeline = self.pipelines[table]
+        pipeline = self.loadings.get(table)
+        if pipeline is None:
+            return []
         return [
             name for name in self.fillers(pipeline.destination_connection, pipeline.destination.table) if name != table
         ]
@@ -119,4 +159,4 @@ class Config:
                 raise ConfigError(f'The URL of connection "{connection}" needs {match[1]} in the environment.')
             return _in_url(value, url[: match.start()], url[match.end() :])
 
-        return _VARIABLE.sub(expand, url).strip()
+        return VARIABLE.sub(expand, url).strip()

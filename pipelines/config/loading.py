@@ -10,18 +10,22 @@ from pydantic import Field, ValidationError
 
 from pipelines import names
 from pipelines.config import rules
-from pipelines.config.base import Model, explain
+from pipelines.config.base import Model, explain, lookup
 from pipelines.config.config import Config, url_from_environment, url_variable
 from pipelines.config.jsonc import read_jsonc, read_text
-from pipelines.config.models import ConnectionConfig, PipelineConfig, QueryConfig, Settings
+from pipelines.config.lifecycle import FILE_NAME, ArchiveConfig, ExportConfig, FeedConfig, StorageConfig
+from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineConfig, Settings
+from pipelines.config.sources import FILES, WEB, QueryConfig, SourceConfig, source_type
 from pipelines.errors import ConfigError
 
 CONFIG_VARIABLE = "TABLESYNC_CONFIG"
 _IMPLICIT_CONNECTIONS = ("jde", "cms", "lotfinder")
+_ENTRIES = ("pipelines", "feeds", "exports", "archives")
 _QUERY_KEYS = {"query", "queryfile"}
 _CLOCK_KEYS = {"cron", "every"}
 
 M = TypeVar("M", bound=Model)
+E = TypeVar("E", bound=Entry)
 Q = TypeVar("Q", bound=QueryConfig)
 log = logging.getLogger(__name__)
 
@@ -33,7 +37,11 @@ class _Sections(Model):
     settings: dict[str, Any] = {}
     connections: dict[str, Any] = {}
     defaults: dict[str, Any] = {}
-    pipelines: dict[str, Any]
+    pipelines: dict[str, Any] = {}
+    storage: dict[str, Any] = {}
+    feeds: dict[str, Any] = {}
+    exports: dict[str, Any] = {}
+    archives: dict[str, Any] = {}
 
 
 def config_path(given: str | Path | None = None) -> Path:
@@ -87,14 +95,14 @@ def merge_under(defaults: Any, own: Any) -> Any:
     for alternatives in (_QUERY_KEYS, _CLOCK_KEYS):
         overridden |= alternatives if overridden & alternatives else set()
     inherited = {key: value for key, value in defaults.items() if key.casefold() not in overridden}
-    return inherited | {key: merge_under(_lookup(defaults, (key,)), value) for key, value in own.items()}
+    return inherited | {key: merge_under(lookup(defaults, (key,)), value) for key, value in own.items()}
 
 
-def _lookup(data: Any, place: tuple[str, ...]) -> Any:
-    for part in place:
-        pairs = data.items() if isinstance(data, dict) else enumerate(data) if isinstance(data, list) else ()
-        data = next((value for key, value in pairs if str(key).casefold() == part.casefold()), None)
-    return data
+def _defaults_for(defaults: dict[str, Any], own: Any) -> dict[str, Any]:
+    """A source inherits nothing from a default source of another type."""
+    kind = source_type(lookup(own, ("source",)))
+    alike = kind in ("query", source_type(lookup(defaults, ("source",))))
+    return {key: value for key, value in defaults.items() if alike or key.casefold() != "source"}
 
 
 class _Loader:
@@ -111,25 +119,50 @@ class _Loader:
 
     def validate(self, data: Any) -> Config:
         sections = self._sections(data)
-        self.defaults = sections.defaults
-        self.table_names = self._distinct("pipelines", sections.pipelines)
+        self.entry_names = self._entry_names(sections)
         self.connection_names = self._distinct("connections", sections.connections)
-        settings = self._validated(Settings, sections.settings, ("settings",))
+        settings = self._validated(Settings, sections.settings, ("settings",)) or Settings()
         connections = {
             name: connection
             for name, entry in sections.connections.items()
             if (connection := self._validated(ConnectionConfig, entry, ("connections", name)))
         }
-        default_destination = str(_lookup(sections.settings, ("defaultDestination",)) or Settings().default_destination)
-        pipelines = {
-            name: self._resolved(name, pipeline, default_destination)
-            for name, entry in sections.pipelines.items()
-            if (pipeline := self._validated(PipelineConfig, entry, ("pipelines", name), self.defaults))
-        }
-        config = Config(self.path, settings or Settings(), connections, pipelines)
+        self.default_destination = str(
+            lookup(sections.settings, ("defaultDestination",)) or settings.default_destination
+        )
+        if sections.exports or sections.archives:
+            settings = settings.model_copy(update={"default_destination": self._destination(None, "")})
+        config = Config(
+            self.path,
+            settings,
+            connections,
+            self._entries(PipelineConfig, sections.pipelines, sections.defaults),
+            self._validated(StorageConfig, sections.storage, ("storage",)) or StorageConfig(),
+            self._entries(FeedConfig, sections.feeds, {}),
+            self._entries(ExportConfig, sections.exports, {}),
+            self._entries(ArchiveConfig, sections.archives, {}),
+        )
         self.problems |= dict.fromkeys(rules.errors(config))
         self._raise_problems()
         return config
+
+    def _entry_names(self, sections: _Sections) -> list[str]:
+        taken: dict[str, str] = {}
+        for section in _ENTRIES:
+            for name in self._distinct(section, getattr(sections, section)):
+                if other := names.find(name, taken):
+                    self._report(f"{section}.{name}", f"{taken[other]} has that name too")
+                elif section != "pipelines" and not re.fullmatch(FILE_NAME, name):
+                    self._report(f"{section}.{name}", "names a folder, so it takes letters, digits, blanks and . + - _")
+                taken[other or name] = section
+        return list(taken)
+
+    def _entries(self, model: type[E], given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, E]:
+        return {
+            name: self._resolved(entry, f"{model.section}.{name}")
+            for name, data in given.items()
+            if (entry := self._validated(model, data, (model.section, name), _defaults_for(defaults, data)))
+        }
 
     def _raise_problems(self) -> None:
         if self.problems:
@@ -141,10 +174,12 @@ class _Loader:
     def _sections(self, data: Any) -> _Sections:
         sections = self._validated(_Sections, data, ())
         if sections is None:
-            known = {name: _lookup(data, (name,)) for name in ("settings", "connections", "defaults", "pipelines")}
-            if not isinstance(known["pipelines"], dict):
-                self._raise_problems()
+            known = {name: lookup(data, (name,)) for name in _Sections.model_fields if name != "json_schema"}
             sections = _Sections.model_validate({name: part for name, part in known.items() if isinstance(part, dict)})
+        if isinstance(data, dict) and all(lookup(data, (name,)) is None for name in _ENTRIES):
+            self._report("pipelines", "is required")
+        if not sections.model_fields_set & set(_ENTRIES):
+            self._raise_problems()
         return sections
 
     def _distinct(self, section: str, entries: dict[str, Any]) -> list[str]:
@@ -159,36 +194,43 @@ class _Loader:
             return model.model_validate(merge_under(defaults, data))
         except ValidationError as error:
             for inner, message in explain(error):
-                inherited = inner and _lookup(data, inner) is None and _lookup(defaults, inner) is not None
+                inherited = inner and lookup(data, inner) is None and lookup(defaults, inner) is not None
                 self._report(".".join((("defaults",) if inherited else place) + inner), message)
         return None
 
-    def _resolved(self, name: str, pipeline: PipelineConfig, default_destination: str) -> PipelineConfig:
+    def _resolved(self, entry: E, place: str) -> E:
         """Reads query files, and spells each reference as its target does."""
-        place = f"pipelines.{name}"
-        source = self._with_query(pipeline.source, f"{place}.source")
-        reads = self._connection(source.connection, f"{place}.source.connection")
-        own = pipeline.destination.connection
-        writes = self._connection(
-            own or default_destination, f"{place}.destination.connection" if own else "settings.defaultDestination"
-        )
+        changes: dict[str, Any] = self._resolved_source(entry, place) if isinstance(entry, PipelineConfig) else {}
+        if isinstance(entry, Loading):
+            writes = self._destination(entry.destination.connection, f"{place}.destination.connection")
+            changes["destination"] = entry.destination.model_copy(update={"connection": writes})
+        if isinstance(entry, ExportConfig):
+            changes["connection"] = self._destination(entry.connection, f"{place}.connection")
+        if isinstance(entry, ExportConfig | ArchiveConfig) and entry.process:
+            changes["process"] = names.find(entry.process, self.entry_names) or entry.process
+        for parent in entry.depends_on:
+            if names.find(parent, self.entry_names) is None:
+                self._report(f"{place}.dependsOn", f'no pipeline "{parent}". {names.suggest(parent, self.entry_names)}')
+        parents = [found for parent in entry.depends_on if (found := names.find(parent, self.entry_names))]
+        return entry.model_copy(update={**changes, "depends_on": list(dict.fromkeys(parents))})
+
+    def _resolved_source(self, pipeline: PipelineConfig, place: str) -> dict[str, Any]:
+        source, also = pipeline.source, [FILES, WEB]
+        if isinstance(source, SourceConfig):
+            source, also = self._with_query(source, f"{place}.source"), []
+        reads = self._connection(source.connection, f"{place}.source.connection", *also)
         modes = {
             key: self._with_query(mode, f"{place}.syncModes.{key}")
             for key, mode in pipeline.sync_modes
             if isinstance(mode, QueryConfig)
         }
-        for parent in pipeline.depends_on:
-            if names.find(parent, self.table_names) is None:
-                self._report(f"{place}.dependsOn", f'no pipeline "{parent}". {names.suggest(parent, self.table_names)}')
-        parents = [found for parent in pipeline.depends_on if (found := names.find(parent, self.table_names))]
-        return pipeline.model_copy(
-            update={
-                "source": source.model_copy(update={"connection": reads}),
-                "destination": pipeline.destination.model_copy(update={"connection": writes}),
-                "sync_modes": pipeline.sync_modes.model_copy(update=modes),
-                "depends_on": list(dict.fromkeys(parents)),
-            }
-        )
+        return {
+            "source": source.model_copy(update={"connection": reads}),
+            "sync_modes": pipeline.sync_modes.model_copy(update=modes),
+        }
+
+    def _destination(self, own: str | None, place: str) -> str:
+        return self._connection(own or self.default_destination, place if own else "settings.defaultDestination")
 
     def _with_query(self, holder: Q, place: str) -> Q:
         if holder.query_file is None:
@@ -202,8 +244,8 @@ class _Loader:
             return holder
         return holder.model_copy(update={"query": query or " ", "query_file": None})
 
-    def _connection(self, name: str, place: str) -> str:
-        found = names.find(name, self.connection_names) or names.find(name, _IMPLICIT_CONNECTIONS)
+    def _connection(self, name: str, place: str, *also: str) -> str:
+        found = names.find(name, self.connection_names) or names.find(name, (*_IMPLICIT_CONNECTIONS, *also))
         if found is None and re.search("[:=@]", name):
             # Not quoted, since it may hold a password.
             self._report(place, "should be the name of an entry in connections. The URL goes into that entry")

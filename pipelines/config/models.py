@@ -1,12 +1,13 @@
 """The typed config. Attribute docstrings become the descriptions in the JSON Schema."""
 
 from datetime import timedelta
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Scalar, Text, Zone, any_case, written_as
+from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Text, Zone, any_case, lookup
 from pipelines.config.schedule import CheckMode, Hours, Mode, ScheduleConfig, SyncMode
+from pipelines.config.sources import FILES, AnySource, QueryConfig, SourceConfig, source_type
 from pipelines.config.transformers import TransformerConfig
 
 _MODE_BY_SCHEDULE: dict[str, Mode] = {
@@ -55,55 +56,6 @@ class ConnectionConfig(Model):
     staging_schema: Text | None = None
 
 
-class ParameterConfig(Model):
-    name: Annotated[str, written_as(r"[:@]?[^\W\d]\w*", "a placeholder such as :since or @MinDt")]
-    """The placeholder in the query, such as :since or @MinDt."""
-    source: Annotated[
-        Literal["offset", "until", "static", "runtime"], any_case("offset", "until", "static", "runtime")
-    ] = "offset"
-    format: Annotated[Literal["jdeJulian", "jdeTime", "date"], any_case("jdeJulian", "jdeTime", "date")] | None = None
-    value: Scalar | None = None
-    """The value of a static parameter, or the default of a runtime one."""
-
-    @model_validator(mode="after")
-    def _value_fits_source(self) -> Self:
-        if self.source == "static" and self.value is None:
-            raise ValueError('a static parameter needs a "value"')
-        if self.source in ("offset", "until") and self.value is not None:
-            raise ValueError('"value" would be ignored. Add "source": "static", or remove it')
-        return self
-
-    @property
-    def placeholder(self) -> str:
-        return self.name.lstrip(":@").casefold()
-
-
-class QueryConfig(Model):
-    query: Text | None = None
-    query_file: Text | None = None
-    """A file that holds the query, relative to the config."""
-
-    @model_validator(mode="after")
-    def _one_query(self) -> Self:
-        if self.query is not None and self.query_file is not None:
-            raise ValueError('give "query" or "queryFile", not both')
-        return self
-
-
-class SourceConfig(QueryConfig):
-    type: Annotated[Literal["query"], any_case("query")] = "query"
-    connection: Text
-    parameters: dict[str, ParameterConfig] = {}
-    command_timeout: float = Field(3600, ge=0, le=1_000_000)
-    """Seconds that one query, and so one chunk, may take. 0 is no limit."""
-
-    @model_validator(mode="after")
-    def _has_query(self) -> Self:
-        if self.query is None and self.query_file is None:
-            raise ValueError('needs "query" or "queryFile"')
-        return self
-
-
 class ChunkingConfig(Model):
     column: Text | None = None
     """A column of the query that never changes. Default: a match column that leads an index at the source."""
@@ -132,9 +84,7 @@ class DestinationConfig(DestinationOverride):
     """Default: settings.defaultDestination."""
 
 
-class ModeConfig(QueryConfig):
-    min_dt_offset: Offset | None = None
-    """How far before the last good load (for mass: before now) the window starts. Default: no lower bound."""
+class LoadConfig(Model):
     pre_purge: bool = False
     purge_where: Text | None = None
     """A condition that limits the purge to some of the destination's rows."""
@@ -144,6 +94,11 @@ class ModeConfig(QueryConfig):
     """The largest fraction of its rows that a refresh may lose."""
     update_when: Text | None = None
     """A condition over source.column and target.column."""
+
+
+class ModeConfig(LoadConfig, QueryConfig):
+    min_dt_offset: Offset | None = None
+    """How far before the last good load (for mass: before now) the window starts. Default: no lower bound."""
     destination: DestinationOverride = Field(default_factory=DestinationOverride)
 
 
@@ -183,19 +138,14 @@ Script = Annotated[
 ]
 
 
-class PipelineConfig(Model):
-    source: SourceConfig
-    destination: DestinationConfig
-    sync_modes: SyncModes
-    chunking: ChunkingConfig = Field(default_factory=ChunkingConfig)
-    batch_rows: int = Field(50_000, ge=1, le=10_000_000)
+class Entry(Model):
+    """What has a name, runs and a schedule: a pipeline, a feed, an export or an archive."""
+
+    section: ClassVar[str]
+    command: ClassVar[str]
+
     schedule: dict[str, ScheduleConfig] = {}
     depends_on: Names = []
-    transformers: list[TransformerConfig] = []
-    max_rejected: int = Field(0, ge=0, le=100_000)
-    """How many rows that do not fit are kept aside before the run fails."""
-    pre_scripts: list[Script] = []
-    post_scripts: list[Script] = []
 
     @field_validator("schedule", mode="before")
     @classmethod
@@ -204,6 +154,58 @@ class PipelineConfig(Model):
         if not isinstance(schedules, dict):
             return schedules
         return {name: schedule for name, schedule in schedules.items() if schedule is not None}
+
+    @property
+    def source_connection(self) -> str:
+        return FILES
+
+    @property
+    def reads_a_database(self) -> bool:
+        return False
+
+
+class Loading(Entry):
+    """What a pipeline and a feed have in common: the way from a source's rows to a table."""
+
+    destination: DestinationConfig
+    chunking: ChunkingConfig = Field(default_factory=ChunkingConfig)
+    batch_rows: int = Field(50_000, ge=1, le=10_000_000)
+    transformers: list[TransformerConfig] = []
+    max_rejected: int = Field(0, ge=0, le=100_000)
+    """How many rows that do not fit are kept aside before the run fails."""
+    lineage_column: Text | None = None
+    """A column that gets the id of the run that wrote each row."""
+    pre_scripts: list[Script] = []
+    post_scripts: list[Script] = []
+
+    @property
+    def destination_connection(self) -> str:
+        """Loading the config fills in the default, so this is always set."""
+        return str(self.destination.connection)
+
+
+class PipelineConfig(Loading):
+    section, command = "pipelines", "sync"
+
+    source: AnySource
+    sync_modes: SyncModes
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_usual_modes(cls, data: Any) -> Any:
+        """A file or a service gives all of its rows each time, so a mode that is left out must not append them."""
+        if not isinstance(data, dict) or source_type(lookup(data, ("source",))) == "query":
+            return data
+        modes = lookup(data, ("syncModes",)) or {}
+        if not isinstance(modes, dict):
+            return data
+        merges = lookup(data, ("destination", "matchColumns"))
+        merges = merges and str(lookup(data, ("destination", "type"))).casefold() != "bulkimport"
+        replacing = {"prePurge": True, "destination": {"type": "bulkImport"}}
+        usual = {"mass": {"prePurge": True}, "incremental": {} if merges else replacing}
+        modes = {key: mode for key, mode in modes.items() if mode is not None}
+        modes |= {key: mode for key, mode in usual.items() if lookup(modes, (key,)) is None}
+        return {key: value for key, value in data.items() if key.casefold() != "syncmodes"} | {"syncModes": modes}
 
     @field_validator("schedule")
     @classmethod
@@ -220,7 +222,8 @@ class PipelineConfig(Model):
         return self.sync_modes.mass if mode is SyncMode.MASS else self.sync_modes.incremental
 
     def query_in(self, mode: SyncMode) -> str:
-        return str(self.mode(mode).query or self.source.query)
+        """Empty where the source is no database."""
+        return str(self.mode(mode).query or self.source.query) if isinstance(self.source, SourceConfig) else ""
 
     def destination_in(self, mode: SyncMode) -> DestinationConfig:
         override = self.mode(mode).destination
@@ -232,6 +235,9 @@ class PipelineConfig(Model):
         return {name: schedule for name, schedule in self.schedule.items() if schedule.mode in modes}
 
     @property
-    def destination_connection(self) -> str:
-        """Loading fills in the default, so this is always set."""
-        return str(self.destination.connection)
+    def source_connection(self) -> str:
+        return self.source.connection
+
+    @property
+    def reads_a_database(self) -> bool:
+        return isinstance(self.source, SourceConfig)

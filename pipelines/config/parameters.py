@@ -9,7 +9,7 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from pipelines import names
-from pipelines.config.models import ParameterConfig
+from pipelines.config.sources import ParameterConfig
 from pipelines.errors import UsageError
 from pipelines.sqltext import Placeholder
 

@@ -3,12 +3,17 @@
 import graphlib
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from itertools import permutations
+from os.path import normpath
+from pathlib import PurePath
 
 from pipelines import names
 from pipelines.config import checks
 from pipelines.config.config import Config
-from pipelines.config.models import PipelineConfig
+from pipelines.config.lifecycle import Area, TableFeedConfig
+from pipelines.config.models import LoadConfig, PipelineConfig
 from pipelines.config.schedule import CheckMode, SyncMode
+from pipelines.config.sources import RestSourceConfig, SourceConfig
 from pipelines.errors import ConfigError
 from pipelines.sqltext import Sql, Syntax
 
@@ -22,6 +27,10 @@ def errors(config: Config) -> Iterator[str]:
         for mode in SyncMode:
             problems += [*_query_errors(pipeline, mode), *_mode_errors(pipeline, mode)]
         yield from (f"pipelines.{name}.{problem}" for problem in problems)
+    for name, feed in config.feeds.items():
+        problems = [*_script_errors(feed.as_pipeline()), *_mode_errors(feed.as_pipeline(), SyncMode.MASS)]
+        yield from (f"feeds.{name}.{problem.replace('syncModes.mass', 'load')}" for problem in problems)
+    yield from _storage_errors(config)
     yield from _shared_purge_errors(config)
     yield from _cycle_errors(config)
 
@@ -50,7 +59,12 @@ def _script_errors(pipeline: PipelineConfig) -> Iterator[str]:
 def _query_errors(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
     place = f"syncModes.{mode}" if pipeline.mode(mode).query else "source"
     query = Sql(pipeline.query_in(mode), _ANY_SYNTAX)
-    if not query.tokens:
+    if not isinstance(pipeline.source, SourceConfig):
+        if pipeline.mode(mode).query or pipeline.sync_modes.deletes.query:
+            yield f"syncModes: a {pipeline.source.type} source takes no query"
+        if pipeline.chunking.column or pipeline.chunking.snapshot:
+            yield f'chunking: a {pipeline.source.type} source takes "rows" alone'
+    elif not query.tokens:
         yield f"{place}.query: is empty"
     yield from _undeclared(pipeline, f"{place}.query", query.text)
     yield from _undeclared(pipeline, f"syncModes.{mode}.purgeWhere", pipeline.mode(mode).purge_where)
@@ -95,29 +109,51 @@ def _mode_errors(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
 
 def _shared_purge_errors(config: Config) -> Iterator[str]:
     fillers = defaultdict(list)
-    for name, pipeline in config.pipelines.items():
+    for name, pipeline in config.loadings.items():
         table = pipeline.destination.table
         fillers[pipeline.destination_connection, table if '"' in table else table.casefold()].append(name)
     for tables in fillers.values():
         for name in tables if len(tables) > 1 else ():
-            for mode in SyncMode:
-                settings = config.pipelines[name].mode(mode)
+            for place, settings in _loads(config, name).items():
                 if settings.pre_purge and not settings.purge_where:
                     others = names.listing([other for other in tables if other != name])
-                    yield f"pipelines.{name}.syncModes.{mode}: needs purgeWhere, because {others} fills the same table"
+                    yield f"{place}: needs purgeWhere, because {others} fills the same table"
+
+
+def _loads(config: Config, name: str) -> dict[str, LoadConfig]:
+    entry = config.entries[name]
+    if isinstance(entry, TableFeedConfig):
+        return {f"feeds.{name}.load": entry.load}
+    return {f"pipelines.{name}.syncModes.{mode}": config.pipelines[name].mode(mode) for mode in SyncMode}
+
+
+def _storage_errors(config: Config) -> Iterator[str]:
+    folders = {area: getattr(config.storage, area) for area in Area}
+    folders = {area: PurePath(url if "://" in url else normpath(config.folder / url)) for area, url in folders.items()}
+    for (one, inner), (other, outer) in permutations(folders.items(), 2):
+        if inner.is_relative_to(outer) and (inner != outer or one < other):
+            yield f"storage.{one}: lies within storage.{other}. Give each area a folder of its own"
+    targets: dict[object, str] = {}
+    for name, export in config.exports.items():
+        if (
+            export.file_name
+            and (first := targets.setdefault((export.area, export.folder or name, export.file_name), name)) != name
+        ):
+            yield f'exports.{name}.fileName: "{first}" writes the same file'
 
 
 def _cycle_errors(config: Config) -> Iterator[str]:
     try:
-        graphlib.TopologicalSorter({name: pipeline.depends_on for name, pipeline in config.pipelines.items()}).prepare()
+        graphlib.TopologicalSorter({name: pipeline.depends_on for name, pipeline in config.entries.items()}).prepare()
     except graphlib.CycleError as error:
         cycle = error.args[1][::-1]
-        yield f"pipelines.{cycle[0]}.dependsOn: goes in a circle: {' -> '.join(cycle)}"
+        yield f"{config.entries[cycle[0]].section}.{cycle[0]}.dependsOn: goes in a circle: {' -> '.join(cycle)}"
 
 
 def uses_window(pipeline: PipelineConfig, mode: SyncMode) -> bool:
     used = {spot.name for spot in Sql(pipeline.query_in(mode), _ANY_SYNTAX).placeholders}
-    return any(given.source == "offset" and given.placeholder in used for given in pipeline.source.parameters.values())
+    offsets = {given.placeholder for given in pipeline.source.parameters.values() if given.source == "offset"}
+    return bool(offsets if isinstance(pipeline.source, RestSourceConfig) else offsets & used)
 
 
 def _mode_warnings(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:

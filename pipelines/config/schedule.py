@@ -30,8 +30,18 @@ class CheckMode(StrEnum):
     REPAIR = "repair"
 
 
-Mode = SyncMode | CheckMode
+class FileMode(StrEnum):
+    """The one mode of a feed, of an export and of an archive."""
+
+    INGEST = "ingest"
+    EXPORT = "export"
+    ARCHIVE = "archive"
+
+
+Mode = SyncMode | CheckMode | FileMode
+# Those of a pipeline.
 MODES: dict[str, Mode] = {mode: mode for mode in (*SyncMode, *CheckMode)}
+EVERY_MODE = (*MODES, *FileMode)
 
 
 def parse_mode(value: Any) -> Mode:
@@ -51,7 +61,7 @@ class ScheduleConfig(Model):
     cron: Annotated[str, AfterValidator(_cron)] | None = None
     """minute hour day month weekday, in settings.timezone."""
     every: Span | None = None
-    mode: Annotated[Mode, BeforeValidator(parse_mode)] | None = None
+    mode: Annotated[SyncMode | CheckMode, BeforeValidator(parse_mode)] | None = None
     """Needed unless the schedule is named mass, daily, hourly, deletes or verify."""
     min_dt_offset: Offset | None = None
     """Overrides the mode's."""

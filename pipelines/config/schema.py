@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import Field
 
 from pipelines.config.base import Model
+from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, FeedConfig, StorageConfig
 from pipelines.config.models import ConnectionConfig, PipelineConfig, Settings
 
 # Their required keys may come from "defaults", which a schema cannot see.
@@ -19,7 +20,11 @@ class ConfigFile(Model):
     connections: dict[str, ConnectionConfig] = {}
     defaults: PipelineConfig | None = None
     """Merged under every pipeline."""
-    pipelines: dict[str, PipelineConfig]
+    pipelines: dict[str, PipelineConfig] = {}
+    storage: StorageConfig | None = None
+    feeds: dict[str, FeedConfig] = {}
+    exports: dict[str, ExportConfig] = {}
+    archives: dict[str, ArchiveConfig] = {}
 
 
 def json_schema() -> dict[str, Any]:

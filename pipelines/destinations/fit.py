@@ -8,7 +8,9 @@ from pipelines.config.models import DestinationConfig
 from pipelines.engines.catalog import Check, Table, TableColumn, TableName
 from pipelines.engines.destination import Engine, Session
 from pipelines.errors import SyncError
-from pipelines.values.types import DATES, Column, Kind, can_convert
+from pipelines.values.types import DATES, Column, ColumnType, Kind, can_convert
+
+_RUN_ID = ColumnType(Kind.TEXT, 200)
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,8 @@ class Fit:
     new_columns: tuple[str, ...]
     creates: bool
     checks: tuple[Check, ...]
+    # It is written with each row that is inserted or updated, and never compared.
+    lineage: str | None = None
 
     @property
     def columns(self) -> tuple[TableColumn, ...]:
@@ -41,6 +45,11 @@ class Fit:
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(column.name for column in self.columns)
+
+    @property
+    def synced(self) -> tuple[str, ...]:
+        """The inserted columns whose values are the source's."""
+        return tuple(name for name in self.inserted if name != self.lineage)
 
     def table_to_create(self) -> Table:
         return Table(self.table, self.columns, (self.key,) if self.key else ())
@@ -56,7 +65,13 @@ def updatable(wanted: Sequence[str], columns: Sequence[TableColumn], key: Sequen
 
 class Fitting:
     def __init__(
-        self, session: Session, engine: Engine, config: DestinationConfig, columns: Sequence[Column], loose: bool
+        self,
+        session: Session,
+        engine: Engine,
+        config: DestinationConfig,
+        columns: Sequence[Column],
+        loose: bool,
+        lineage: str | None = None,
     ) -> None:
         """`loose` says that the source's declared types do not bind its values."""
         self._session, self._engine, self._config, self._loose = session, engine, config, loose
@@ -65,6 +80,7 @@ class Fitting:
         self.table = session.inspect(self._name)
         self._existing = self.table.by_name if self.table else {}
         self._label = f"{engine.connection}.{self._name}"
+        self._lineage = lineage
         self._problems: list[str] = []
 
     def fit(self, *, fills: bool = True) -> Fit:
@@ -82,6 +98,9 @@ class Fitting:
             for name, column in self._given.items()
             if (placement := self._place(column, needed=name in needed, in_key=name in key))
         }
+        if self._lineage:
+            placed[self._lineage] = self._place_lineage(self._lineage)
+            inserted.append(self._lineage)
         self._check_placed(placed, [*key, *newest_by])
         if fills:
             self._check_filled({placed[name].column.name for name in inserted if name in placed})
@@ -103,6 +122,7 @@ class Fitting:
             new_columns=tuple(name for name in staged if name not in self._existing),
             creates=self.table is None,
             checks=tuple(check for check in (self.table.checks if self.table else ()) if {*check.columns} <= {*staged}),
+            lineage=self._lineage and placed[self._lineage].column.name,
         )
 
     def _chosen(self, option: str, wanted: Sequence[str] | None) -> list[str]:
@@ -134,6 +154,15 @@ class Fitting:
         target = replace(target, type=self._engine.adapt(target.type, column.type))
         self._check_types(column, target)
         return Placement(column.name, target)
+
+    def _place_lineage(self, name: str) -> Placement:
+        """A table that lacks it gains it, whatever onNewColumn says."""
+        column, found = Column(name, _RUN_ID), names.find(name, self._existing)
+        if names.find(name, self._given):
+            self._problems.append(f'lineageColumn is "{name}", but the rows bring a column of that name.')
+        elif found and self._existing[found].type.kind not in (Kind.TEXT, Kind.UUID):
+            self._problems.append(f"{self._label}.{found} is {self._existing[found].type}, but a run's id is text.")
+        return Placement(name, self._existing[found] if found else TableColumn(name, self._session.declare(column)))
 
     def _new_column(self, column: Column, in_key: bool) -> TableColumn:
         if self.table and self._config.on_new_column == "fail":

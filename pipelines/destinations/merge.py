@@ -26,10 +26,17 @@ def in_order(
 
 
 def update_changed(
-    session: Session, table: Table, staged: KeySet, columns: Sequence[TableColumn], when: str, flag: Flag | None
+    session: Session,
+    table: Table,
+    staged: KeySet,
+    columns: Sequence[TableColumn],
+    when: str,
+    flag: Flag | None,
+    lineage: str | None = None,
 ) -> int:
     """A row whose key has come back loses its flag, even if nothing else of it changes."""
-    assignments = [f"{quote(column.name)} = source.{quote(column.name)}" for column in columns]
+    written = [column.name for column in columns] + ([lineage] if lineage else [])
+    assignments = [f"{quote(name)} = source.{quote(name)}" for name in written]
     changes = ", ".join(assignments + ([flag.clearing] if flag else []))
     updated = sum(
         session.update(

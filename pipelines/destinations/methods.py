@@ -51,4 +51,4 @@ def _keyed_refresh(table: Table, fit: Fit) -> Choice:
     key = fit.key or next((key for key in table.unique_keys if set(key) <= filled), ())
     if not key:
         raise SyncError(f"{table.name} must be refreshed by key, because {reason}. Set matchColumns.")
-    return Choice(Method.MERGE_AND_DELETE, reason, key, updatable(fit.inserted, table.columns, key))
+    return Choice(Method.MERGE_AND_DELETE, reason, key, updatable(fit.synced, table.columns, key))

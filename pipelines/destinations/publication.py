@@ -153,6 +153,8 @@ class Publication:
             return merge.in_order(
                 table,
                 deleted=lambda: self._purge(table).delete_all_but([staged, *self._spared]) if deleting else 0,
-                updated=lambda: merge.update_changed(self._session, table, staged, columns, when, flag),
+                updated=lambda: merge.update_changed(
+                    self._session, table, staged, columns, when, flag, self._fit.lineage
+                ),
                 inserted=lambda: merge.insert_new(self._session, table, staged, self._fit.inserted),
             )

@@ -66,7 +66,7 @@ class Reconciliation:
 
     def compare(self) -> Differences:
         fit = self._fit
-        synced = fit.updated if fit.key else fit.inserted
+        synced = fit.updated if fit.key else fit.synced
         compared = self._staged.columns([name for name in synced if not names.find(name, self._terms.ignored)])
         looked_at = {*fit.key, *(column.name for column in compared)}
         if fit.key:
@@ -94,7 +94,7 @@ class Reconciliation:
             counts = merge.in_order(
                 table,
                 deleted=lambda: deleted + self._remove(self._extra),
-                updated=lambda: merge.update_changed(session, table, keys, columns, when, self._flag),
+                updated=lambda: merge.update_changed(session, table, keys, columns, when, self._flag, fit.lineage),
                 inserted=lambda: merge.insert_new(session, table, keys, fit.inserted),
             )
         session.advance_generated_ids(table, fit.inserted)

@@ -10,6 +10,7 @@ from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Access, Engine, Session
 from pipelines.errors import ConfigError, SyncError, TransientError
 from pipelines.ledger import migrations
+from pipelines.ledger.files import Files
 from pipelines.ledger.heartbeats import Heartbeats
 from pipelines.ledger.jobs import Jobs
 from pipelines.ledger.marks import Marks
@@ -27,6 +28,7 @@ class Books:
         self.heartbeats = Heartbeats(session)
         self.marks = Marks(session)
         self.rejects = Rejects(session)
+        self.files = Files(session)
 
 
 class Ledger:
@@ -67,6 +69,11 @@ class Ledger:
                     "`tablesync migrate --sql` prints the DDL for a DBA."
                 ) from None
         return version
+
+    def table(self, name: str) -> TableName:
+        """One of its own tables, for a user's query to join."""
+        self.version()
+        return TableName(self._schema, name)
 
     def migration_sql(self, start: int) -> str:
         return migrations.upgrade_sql(self.engine.ddl_dialect(), self._schema or self._wanted_schema, start)

@@ -16,7 +16,7 @@ PLAN, PUBLISH, FINISH = 0, -1, -2
 
 
 def job_name(number: int) -> str:
-    return {PLAN: "the plan", PUBLISH: "the publish", FINISH: "the last scripts"}.get(number, f"chunk {number}")
+    return {PLAN: "the plan", PUBLISH: "the publish", FINISH: "the last steps"}.get(number, f"chunk {number}")
 
 
 class JobStatus(StrEnum):
@@ -45,6 +45,8 @@ class Job:
     rows_staged: int = 0
     rows_rejected: int = 0
     error: str | None = None
+    # What a chunk that writes files has written.
+    result: dict[str, Any] | None = None
 
 
 class Jobs(Book):

@@ -17,10 +17,12 @@ class Standing:
     mark: datetime | None = None
     mass_at: datetime | None = None
     paused: bool = False
+    # Those of a file or a service at its last load, each with whether its type was inferred.
+    source_columns: dict[str, bool] | None = None
 
     def on(self, destination: str) -> "Standing":
         """What was loaded into another table says nothing about this one."""
-        return self if destination == self.destination else replace(self, mark=None, mass_at=None)
+        return self if destination == self.destination else replace(self, mark=None, mass_at=None, source_columns=None)
 
 
 class Marks(Book):

@@ -10,7 +10,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pipelines.config.schedule import SyncMode
+from pipelines.config.schedule import FileMode, SyncMode
 from pipelines.engines.catalog import TableName
 from pipelines.ledger.book import Book, pages
 from pipelines.ledger.tables import claims, jobs, rejects, runs
@@ -67,6 +67,16 @@ class Run:
     findings: dict[str, Any] | None = None
     # The trouble that the run met and tried to get over. Each is [when, what].
     recoveries: list[Any] | None = None
+    # The file that an ingest has taken, and the run that takes the next one.
+    file_id: str | None = None
+    next_run: str | None = None
+    # What a run that moves files did: the `files` that it wrote or took, and `notes`.
+    outcome: dict[str, Any] | None = None
+
+    @property
+    def claims(self) -> list[str]:
+        """In one order for every run, so that two never wait for each other."""
+        return sorted({self.destination, *self.request.get("claims", ())})
 
     @property
     def is_running(self) -> bool:
@@ -113,7 +123,7 @@ class Runs(Book):
 
     def latest(self, pipeline: str, *statuses: Status) -> Run | None:
         """Of the runs that load. A verify says nothing of how fresh a table is."""
-        return next(iter(self.latest_of_each(pipeline, list(SyncMode), statuses)), None)
+        return next(iter(self.latest_of_each(pipeline, [*SyncMode, *FileMode], statuses)), None)
 
     def latest_of_each(self, pipeline: str, modes: Iterable[str], statuses: Sequence[Status]) -> list[Run]:
         """Newest first. One indexed look-up per mode and status stays quick however long the history is."""
@@ -162,7 +172,15 @@ class Runs(Book):
         return next(iter(self._where(runs.c.id == held)), None)
 
     def claim(self, run: Run) -> bool:
-        return self._insert_if_absent(claims, destination=run.destination, run_id=run.id)
+        """All of its claims, or none."""
+        taken = all(self._insert_if_absent(claims, destination=name, run_id=run.id) for name in run.claims)
+        if not taken:
+            self.release(run.id)
+        return taken
+
+    def rival(self, run: Run) -> Run | None:
+        """A run that holds something which this one claims."""
+        return next(filter(None, map(self.holder, run.claims)), None)
 
     def release(self, run_id: str) -> None:
         self._sql.execute(sa.delete(claims).where(claims.c.run_id == run_id))

@@ -45,6 +45,7 @@ class Message(sa.TypeDecorator[str]):
 LONGEST_NAME = 200
 NAME = sa.String(LONGEST_NAME)
 WORD = sa.String(20)
+ID = sa.String(32)
 metadata = sa.MetaData()
 
 
@@ -77,6 +78,9 @@ runs = sa.Table(
     sa.Column("error", Message),
     sa.Column("findings", Document),
     sa.Column("recoveries", Document),
+    sa.Column("file_id", ID),
+    sa.Column("next_run", NAME),
+    sa.Column("outcome", Document),
     sa.Index("tablesync_runs_by_pipeline", "pipeline", "started_at"),
     sa.Index("tablesync_runs_by_kind", "pipeline", "mode", "status", "started_at"),
     sa.Index("tablesync_runs_by_status", "status", "pipeline", "started_at"),
@@ -108,6 +112,7 @@ jobs = sa.Table(
     sa.Column("worker", NAME),
     *map(_count, ["rows_read", "rows_staged", "rows_rejected"]),
     sa.Column("error", Message),
+    sa.Column("result", Document),
     sa.Index("tablesync_jobs_by_status", "run_id", "status", "number"),
 )
 
@@ -130,6 +135,7 @@ pipelines = sa.Table(
     sa.Column("mark", Instant),
     sa.Column("mass_at", Instant),
     sa.Column("paused", sa.Boolean, nullable=False, default=False),
+    sa.Column("source_columns", Document),
 )
 
 slots = sa.Table(
@@ -143,7 +149,7 @@ slots = sa.Table(
 rejects = sa.Table(
     "tablesync_rejects",
     metadata,
-    sa.Column("id", sa.String(32), primary_key=True),
+    sa.Column("id", ID, primary_key=True),
     sa.Column("pipeline", NAME, nullable=False),
     sa.Column("run_id", NAME, nullable=False),
     sa.Column("is_open", sa.Boolean, nullable=False),
@@ -155,4 +161,50 @@ rejects = sa.Table(
     sa.Column("digest", sa.String(64), nullable=False),
     sa.Index("tablesync_rejects_by_pipeline", "pipeline", "is_open"),
     sa.Index("tablesync_rejects_by_run", "run_id"),
+)
+
+# One row for each run that wrote its id into rows. Unlike the run itself, it is never pruned.
+loads = sa.Table(
+    "tablesync_loads",
+    metadata,
+    sa.Column("run_id", NAME, primary_key=True),
+    sa.Column("pipeline", NAME, nullable=False),
+    sa.Column("started_at", Instant, nullable=False),
+    sa.Column("file_id", ID),
+)
+
+files = sa.Table(
+    "tablesync_files",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    sa.Column("process", NAME, nullable=False),
+    sa.Column("name", sa.Text, nullable=False),
+    sa.Column("area", WORD),
+    sa.Column("path", sa.Text),
+    _count("size"),
+    sa.Column("checksum", sa.String(64), nullable=False),
+    sa.Column("status", sa.String(32), nullable=False),
+    sa.Column("reason", Message),
+    sa.Column("run_id", NAME),
+    sa.Column("row_count", sa.BigInteger),
+    sa.Column("sequence_number", sa.BigInteger),
+    sa.Column("received_at", Instant, nullable=False),
+    *(
+        sa.Column(f"{step}_at", Instant)
+        for step in ("validated", "ready", "ingested", "archived", "purged", "set_aside")
+    ),
+    sa.Column("details", Document, nullable=False),
+    sa.Index("tablesync_files_by_status", "process", "status", "received_at"),
+    sa.Index("tablesync_files_by_checksum", "process", "checksum"),
+    sa.Index("tablesync_files_by_run", "run_id"),
+)
+
+# What must still happen in the storage areas so that they agree with the register.
+moves = sa.Table(
+    "tablesync_moves",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    sa.Column("process", NAME, nullable=False),
+    _count("turn"),
+    sa.Column("move", Document, nullable=False),
 )

@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from typing import Any
 
 from pipelines.config.config import Config
@@ -16,8 +17,8 @@ from pipelines.ledger import Books, Ledger
 from pipelines.ledger.jobs import Job, JobStatus
 from pipelines.ledger.runs import Run
 from pipelines.runs.ending import attempt_tag
-from pipelines.runs.points import Point, reach
-from pipelines.runs.request import Order
+from pipelines.runs.points import FilePoint, Point, reach
+from pipelines.runs.request import Order, Request
 from pipelines.sources.base import Source
 
 # Also how fresh the row counts on a progress bar are, and how soon a cancel is noticed.
@@ -41,7 +42,7 @@ def claim(config: Config, books: Books, job: Job, worker: str | None) -> Job | N
 class Attempt:
     def __init__(self, config: Config, ledger: Ledger, run: Run, job: Job) -> None:
         self.config, self.ledger, self.run, self.job = config, ledger, run, job
-        self.order = Order.of(run)
+        self.request = Request.of(run)
         self.tag = attempt_tag(job)
         self.rows_read = 0
         # Stops whatever the attempt is waiting for.
@@ -49,10 +50,23 @@ class Attempt:
         self._steps: dict[str, tuple[int, float]] = {}
         self._replaced = False
 
+    @cached_property
+    def order(self) -> Order:
+        """Of a run that loads rows into one table."""
+        return Order.of(self.run)
+
     def transaction(self, access: Access) -> AbstractContextManager[Books]:
         return self.ledger.transaction(access, self.tag)
 
-    def reach(self, point: Point) -> None:
+    @contextmanager
+    def fenced(self) -> Iterator[Books]:
+        """For a step within the job that commits by itself, and only while this attempt is current."""
+        with self.transaction(Access.WRITE) as books:
+            books.runs.lock(self.run.id)
+            self.confirm(books)
+            yield books
+
+    def reach(self, point: Point | FilePoint) -> None:
         reach(point, self.run.pipeline, self.job.number)
 
     def reads_from(self, source: Source) -> None:

@@ -7,16 +7,14 @@ from pipelines.config.config import Config
 from pipelines.config.parameters import in_zone
 from pipelines.config.schedule import SyncMode
 from pipelines.engines.catalog import TableName
-from pipelines.errors import UsageError
+from pipelines.errors import TableBusyError, UsageError
 from pipelines.ledger import Books
+from pipelines.ledger.files import files_claim
 from pipelines.ledger.runs import Run, Status
+from pipelines.register.upkeep import requeue_failed
 from pipelines.runs.ending import stop_run
 from pipelines.runs.opening import abandon_silent_runs, ledger_of
-from pipelines.runs.request import Cause, Order, Request
-
-
-class TableBusyError(UsageError):
-    """Another run holds the table."""
+from pipelines.runs.request import Cause, Request
 
 
 def _destination(config: Config, books: Books, table: str) -> TableName:
@@ -62,17 +60,24 @@ def retry_request(config: Config, table: str, *, local: bool) -> Request:
     ledger = ledger_of(config, table)
     last = None
     if ledger.exists():
-        with ledger.reading() as books:
-            destination = str(_destination(config, books, table))
         if local:
-            abandon_silent_runs(config, ledger, destination)
+            with ledger.reading() as books:
+                claim = (
+                    str(_destination(config, books, table))
+                    if table in config.pipelines
+                    else files_claim(config.process(table))
+                )
+            abandon_silent_runs(config, ledger, claim)
         with ledger.reading() as books:
             last = books.runs.latest(table, *(status for status in Status if status is not Status.SKIPPED))
     if last and last.is_running:
         raise TableBusyError(f"{table}: run {last.id} is still running.")
+    # A feed's last run may have taken a good file after a bad one.
+    if last and table in config.feeds and requeue_failed(config, table):
+        return Request(table, cause=Cause.RETRY)
     if last is None or last.status == Status.SUCCEEDED:
         raise UsageError(f"{table} has no failed run to retry{': its last run succeeded' if last else ''}.")
-    request = replace(Order.of(last).request, waits=False, after=())
+    request = replace(Request.of(last), waits=False, after=(), follows=False)
     return request if request.cause is Cause.REPLAY else replace(request, cause=Cause.RETRY, retry_of=last.id)
 
 

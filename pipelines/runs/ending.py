@@ -4,13 +4,16 @@ import logging
 from datetime import timedelta
 
 from pipelines.config.config import Config
+from pipelines.config.lifecycle import Area
 from pipelines.destinations.staging import short_id
-from pipelines.errors import LockTimeoutError, SyncError, TransientError
+from pipelines.errors import LockTimeoutError, StorageError, SyncError, TransientError, UsageError
 from pipelines.ledger import Books, Ledger
-from pipelines.ledger.jobs import Job, JobStatus, job_name
-from pipelines.ledger.runs import Run, Status
+from pipelines.ledger.files import FileStatus
+from pipelines.ledger.heartbeats import KEEPER
+from pipelines.ledger.jobs import FINISH, Job, JobStatus, job_name
+from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.names import counted
-from pipelines.runs.request import Order
+from pipelines.runs.request import Order, moves_files
 
 # With the backoff below, a publish outlasts a reader that holds the table for about a quarter of an hour.
 _MOST_LOCK_WAITS = 30
@@ -32,7 +35,7 @@ def end_run(books: Books, run: Run, status: Status, error: str | None = None) ->
     """Call with the run locked. Stopping its jobs fences off every attempt that is still at work."""
     if run.published_at and status is not Status.SUCCEEDED:
         status, error = Status.SUCCEEDED, f"{error} The rows were published before that."
-    elif status is Status.FAILED:
+    elif status is Status.FAILED and run.stage != Stage.PUBLISHED:
         error = f"{error} Nothing was published."
     books.jobs.stop_unfinished(run.id)
     books.heartbeats.stop(run.id)
@@ -59,7 +62,9 @@ def fail_attempt(config: Config, books: Books, job: Job, error: SyncError) -> No
     books.heartbeats.stop(run.id, job.number)
     if isinstance(error, TransientError):
         note_recovery(books, run, f"Attempt {job.attempt} at {job_name(job.number)}: {error}")
-    if not isinstance(error, TransientError):
+    if run.file_id and job.number != FINISH and not isinstance(error, TransientError | UsageError | StorageError):
+        _set_file_aside(books, run, str(error))
+    elif not isinstance(error, TransientError):
         end_run(books, run, Status.FAILED, str(error))
     elif failures >= config.settings.max_attempts or job.attempt - failures >= _MOST_LOCK_WAITS:
         end_run(
@@ -72,6 +77,19 @@ def fail_attempt(config: Config, books: Books, job: Job, error: SyncError) -> No
         log.warning(
             "%s: %s will be tried again in %d s: %s", run.pipeline, job_name(job.number), backoff.seconds, error
         )
+
+
+def _set_file_aside(books: Books, run: Run, reason: str) -> None:
+    """The run goes on to its last job, which moves the file, fails the run and turns to the next file."""
+    file = books.files.get(str(run.file_id))
+    reason = reason if reason.startswith(file.name) or f" {file.name}, " in reason else f"{file.name}: {reason}"
+    books.files.relocate(file, FileStatus.FAILED, Area.FAILED, reason=reason, run_id=run.id)
+    books.jobs.stop_unfinished(run.id)
+    for heartbeat in books.heartbeats.of(run.id):
+        if heartbeat.number != KEEPER:
+            books.heartbeats.stop(run.id, heartbeat.number)
+    books.jobs.add([Job(run.id, FINISH)])
+    books.runs.update(run.id, error=f"{reason} The file was set aside.")
 
 
 def stop_run(config: Config, ledger: Ledger, run_id: str, status: Status, reason: str) -> Run | None:
@@ -104,11 +122,12 @@ def clear_away(config: Config, ledger: Ledger) -> None:
 
 
 def _worth_keeping(config: Config, books: Books, run: Run) -> bool:
-    if run.status != Status.FAILED or not run.rows_staged or run.ended_at is None:
+    if run.status != Status.FAILED or not run.rows_staged or run.ended_at is None or moves_files(run):
         return False
     latest_failure = books.runs.latest(run.pipeline, Status.FAILED)
     return (
-        (run.chunks > 1 or run.rows_read > Order.of(run).pipeline.batch_rows)
+        Order.of(run).can_resume
+        and (run.chunks > 1 or run.rows_read > Order.of(run).pipeline.batch_rows)
         and books.session.now() - run.ended_at < timedelta(hours=config.settings.retry_hours)
         and latest_failure is not None
         and latest_failure.id == run.id

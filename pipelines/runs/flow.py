@@ -2,19 +2,20 @@
 
 import time
 from collections.abc import Iterator
-from functools import partial
 
 import pyarrow as pa
 
 from pipelines.destinations.keys import describe_key, write_keys
 from pipelines.destinations.staging import key_of, shape_for_staging
-from pipelines.engines.base import Block, SourceEngine
+from pipelines.engines.base import Block
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Session
 from pipelines.errors import RefusedDataError, SyncError
+from pipelines.files.table_file import position_of, without_position
 from pipelines.ledger.rejects import BadRow
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.plan import Plan
+from pipelines.sources.base import Decoder
 from pipelines.transformers import Chain
 from pipelines.values.rows import Problem, Rows
 
@@ -23,12 +24,16 @@ _TYPES = "convert"
 
 class Flow:
     def __init__(
-        self, attempt: Attempt, plan: Plan, source: SourceEngine, session: Session, table: TableName, limit: int
+        self, attempt: Attempt, plan: Plan, source: Decoder, session: Session, table: TableName, limit: int
     ) -> None:
         self._attempt, self._fit, self._source = attempt, plan.fit, source
         self._session, self._table, self._limit = session, table, limit
         self._chain = Chain(attempt.order.pipeline.transformers, plan.source_columns, attempt.config.folder)
         origins = {column.name: column.origin for column in self._chain.output}
+        self._lineage = next(
+            (placed.source for placed in plan.fit.placements if placed.column.name == plan.fit.lineage), None
+        )
+        origins |= {self._lineage: None} if self._lineage else {}
         if missing := [placement.source for placement in plan.fit.placements if placement.source not in origins]:
             raise SyncError(f'The transformers no longer give column "{missing[0]}". Sync again.')
         # A column that is dropped, or goes in as it came, is never parsed and so can hold anything.
@@ -98,16 +103,16 @@ class Flow:
         self.add(batch[half:], counting=False)
 
     def _transformed(self, batch: pa.RecordBatch, counting: bool) -> Rows:
-        rows, started = Rows.of(batch), time.perf_counter()
-        for column in self._decoded:
-            decoding = partial(self._source.decode, column_type=column.type)
-            rows.columns[column.name] = rows.converted(column.name, decoding, f" ({column.type})")
+        rows, started = Rows.of(without_position(batch)), time.perf_counter()
+        rows.decode(self._decoded, self._source.decode)
         decoding_seconds = time.perf_counter() - started
         for index, transformer in enumerate(self._chain.transformers):
             started = time.perf_counter()
             transformer.apply(rows)
             self._attempt.count_step(self._step_name(index), len(rows) * counting, started)
         started = time.perf_counter()
+        if self._lineage:
+            rows.columns[self._lineage] = pa.repeat(self._attempt.run.id, len(rows))
         shape_for_staging(rows, self._fit, self._attempt.ledger.engine)
         self._attempt.count_step(_TYPES, len(rows) * counting, started - decoding_seconds)
         return rows
@@ -122,7 +127,10 @@ class Flow:
         self._attempt.count_step("stage", len(good), started)
 
     def _reject(self, source_row: pa.RecordBatch, rows: Rows, row: int, problem: Problem) -> None:
-        self.rejected.append(BadRow.of(source_row, problem.column, problem.reason, key_of(rows, row, self._fit)))
+        reason = position_of(source_row, 0) + problem.reason
+        self.rejected.append(
+            BadRow.of(without_position(source_row), problem.column, reason, key_of(rows, row, self._fit))
+        )
         if len(self.rejected) > self._limit:
             raise self.too_many_rejected(self.rejected[-1])
 

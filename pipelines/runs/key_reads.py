@@ -12,14 +12,18 @@ from pipelines.config.config import Config
 from pipelines.config.parameters import Window
 from pipelines.config.rules import uses_window
 from pipelines.config.schedule import CheckMode, SyncMode
+from pipelines.config.sources import SourceConfig
 from pipelines.config.transformers import AnyTransformerConfig, DropConfig, TransformerConfig
 from pipelines.destinations.fit import Fit, Fitting
+from pipelines.engines import engine_for
 from pipelines.engines.catalog import TableName
 from pipelines.engines.rowwise.wrapping import Wrapping
 from pipelines.errors import SyncError, TransientError
 from pipelines.ledger import Ledger
-from pipelines.runs.plan import KeyRead, Plan, Scope, make_split, query_source
+from pipelines.runs.plan import KeyRead, Plan, make_split
 from pipelines.runs.request import Order, adapter
+from pipelines.runs.scope import Scope
+from pipelines.runs.sourcing import source_for
 from pipelines.sources.base import Source, Split
 from pipelines.sqltext import Sql
 from pipelines.transformers import Chain
@@ -95,7 +99,7 @@ def plan_key_read(
     pipeline = order.pipeline
     values = parameters.resolve(pipeline.source.parameters, asked.window, order.request.params, scope.zone)
     scope, whole = replace(scope, values=values), _reading(order, asked.query, _spelled(pipeline.transformers))
-    with closing(query_source(config, whole, scope)) as source:
+    with closing(source_for(config, whole, scope)) as source:
         on_open(source)
         columns = source.columns()
         chain = Chain(pipeline.transformers, columns, config.folder)
@@ -135,7 +139,9 @@ def _slimmed(
         return _reading(whole, query, _spelled(drop + steps)), sent
 
     chosen = [column for column in columns if column.name in needed | {split.column}]
-    engine = query_source(config, whole, scope).engine
+    if not isinstance(whole.pipeline.source, SourceConfig):
+        return selecting(whole.query, columns)
+    engine = engine_for(config, whole.pipeline.source.connection)
     if len(chosen) < len(columns) and (wrapping := Wrapping.of(Sql(whole.query, engine.syntax))):
         query = wrapping.select(", ".join(f"q.{engine.quote(column.name)}" for column in chosen))
         if described := _described(config, _reading(whole, query, []), scope, chosen):
@@ -145,7 +151,7 @@ def _slimmed(
 
 def _described(config: Config, order: Order, scope: Scope, like: list[Column]) -> list[Column] | None:
     """None if the server refuses the query, or would send its values in another form."""
-    with closing(query_source(config, order, scope)) as source:
+    with closing(source_for(config, order, scope)) as source:
         try:
             columns = source.columns()
         except TransientError:

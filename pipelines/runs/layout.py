@@ -12,15 +12,16 @@ from pipelines.destinations.conditions import check_conditions
 from pipelines.destinations.fit import Fit
 from pipelines.destinations.flags import find_flag
 from pipelines.destinations.methods import Method
-from pipelines.engines.base import KeyRange
 from pipelines.engines.catalog import Table, TableName
 from pipelines.errors import SyncError
 from pipelines.ledger import Ledger
 from pipelines.runs.key_reads import is_windowed, plan_key_read, wanted_reads
 from pipelines.runs.opening import sharers_in_catalog
-from pipelines.runs.plan import Plan, Scope, make_plan, make_split, query_source
+from pipelines.runs.plan import Plan, make_plan, make_split
 from pipelines.runs.request import Order
-from pipelines.sources.base import Source, Split
+from pipelines.runs.scope import Scope
+from pipelines.runs.sourcing import source_for
+from pipelines.sources.base import Part, Source, Split
 
 _PURPOSES = {
     CheckMode.VERIFY: "it changes nothing",
@@ -36,7 +37,7 @@ class Layout:
     splits: list[Split]
 
     @property
-    def ranges(self) -> list[KeyRange | None]:
+    def ranges(self) -> list[Part | None]:
         return [part for split in self.splits for part in split.ranges]
 
 
@@ -51,7 +52,7 @@ def lay_out(
 def _rows_layout(
     config: Config, ledger: Ledger, order: Order, scope: Scope, on_open: Callable[[Source], None]
 ) -> Layout:
-    with closing(query_source(config, order, scope)) as source:
+    with closing(source_for(config, order, scope)) as source:
         on_open(source)
         plan, chain = make_plan(config, ledger.engine, order, scope, source, source.columns())
         return Layout(plan, [make_split(order, source, plan.source_columns, chain)])

@@ -3,19 +3,18 @@
 import time
 from contextlib import closing
 
-from pipelines.engines import engine_for
 from pipelines.engines.destination import Access
 from pipelines.ledger import Books
 from pipelines.ledger.jobs import PUBLISH, Job
-from pipelines.ledger.runs import Stage
+from pipelines.ledger.runs import Run, Stage
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.flow import Flow
 from pipelines.runs.key_reads import chunk_terms, last_chunk_waits
-from pipelines.runs.plan import Plan, query_source
+from pipelines.runs.plan import Plan
 from pipelines.runs.points import Point
+from pipelines.runs.sourcing import rejected_source, source_for
 from pipelines.runs.streaming import stream
 from pipelines.sources.base import Source
-from pipelines.sources.rejected import RejectedSource
 
 # A check reports the rows that do not fit, where a load would stop at the first.
 _UNFIT_ROWS_OF_A_CHECK = 10_000
@@ -47,9 +46,8 @@ def load_chunk(attempt: Attempt) -> None:
 
 def _source(attempt: Attempt, plan: Plan) -> Source:
     if not plan.replayed:
-        return query_source(attempt.config, attempt.order, plan.scope)
-    engine = engine_for(attempt.config, attempt.order.pipeline.source.connection)
-    return RejectedSource(attempt.run.pipeline, engine, attempt.ledger, plan.source_columns, plan.replayed)
+        return source_for(attempt.config, attempt.order, plan.scope, last_read=True)
+    return rejected_source(attempt.config, attempt.ledger, attempt.order, plan.source_columns, plan.replayed)
 
 
 def _record(attempt: Attempt, books: Books, plan: Plan, flow: Flow, limit: int) -> None:
@@ -61,10 +59,14 @@ def _record(attempt: Attempt, books: Books, plan: Plan, flow: Flow, limit: int) 
     totals = {name: getattr(run, name) + (0 if repeats else count) for name, count in counts.items()}
     if totals["rows_rejected"] > limit:
         raise flow.too_many_rejected(flow.rejected[limit - run.rows_rejected])
-    # The run's row is locked, so exactly one chunk sees that it is the last.
+    count_chunk(books, run, **totals)
+    if run.chunks_done + 2 == run.chunks and last_chunk_waits(plan):
+        books.jobs.add([Job(run.id, run.chunks)])
+
+
+def count_chunk(books: Books, run: Run, **totals: int) -> None:
+    """Call with the run locked, so that exactly one chunk sees that it is the last."""
     last = run.chunks_done + 1 == run.chunks
     books.runs.update(run.id, chunks_done=run.chunks_done + 1, stage=Stage.PUBLISHING if last else run.stage, **totals)
     if last:
         books.jobs.add([Job(run.id, PUBLISH)])
-    elif run.chunks_done + 2 == run.chunks and last_chunk_waits(plan):
-        books.jobs.add([Job(run.id, run.chunks)])

@@ -19,6 +19,7 @@ from concurrent.futures import (
 )
 
 from pipelines.config.config import Config
+from pipelines.config.schedule import FileMode
 from pipelines.errors import LockTimeoutError, TransientError
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.jobs import PLAN
@@ -112,6 +113,12 @@ class LocalRunner:
         # Outcomes can arrive out of order, but an ended run stays ended.
         if self._runs[run.id].is_running:
             self._runs[run.id] = run
+        if run.next_run and run.next_run not in self._runs:
+            with self._ledger(run).reading() as books:
+                [following] = books.runs.these([run.next_run])
+            self._runs[following.id] = following
+            self._note(following)
+            self._queue += advance(self._config, self._ledger(run), following)
 
     def _sweep(self) -> None:
         for run in self._running():
@@ -142,6 +149,8 @@ class LocalRunner:
 
     def _is_light(self, run: Run) -> bool:
         """Relayed rows need so little of Python that a few chunks can share it, and save starting processes."""
+        if run.mode in (FileMode.EXPORT, FileMode.ARCHIVE):
+            return False
         verbatim = all(placement.verbatim for placement in Plan.of(run).fit.placements)
         return verbatim and self._ledger(run).engine.relays and self._concurrency <= _RELAYS_PER_PROCESS
 

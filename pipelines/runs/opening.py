@@ -3,22 +3,27 @@
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from pipelines import names
 from pipelines.config import checks, parameters
 from pipelines.config.config import Config
-from pipelines.config.schedule import CheckMode
+from pipelines.config.lifecycle import ExportConfig, TableFeedConfig
+from pipelines.config.schedule import CheckMode, FileMode
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Session
 from pipelines.errors import ConfigError, UsageError
 from pipelines.ledger import Books, Ledger, ledger_for
+from pipelines.ledger.files import files_claim
 from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import PLAN, Job
 from pipelines.ledger.runs import Run, Status
 from pipelines.runs.ending import end_run, stop_run
 from pipelines.runs.recovery import let_heartbeats_through
-from pipelines.runs.request import Cause, Order, Parent, Request
+from pipelines.runs.request import Cause, FileOrder, Order, Parent, Request
 from pipelines.runs.starting import held_by
+
+AnyOrder = TypeVar("AnyOrder", bound=Order | FileOrder)
 
 
 def new_run_id() -> str:
@@ -26,7 +31,24 @@ def new_run_id() -> str:
 
 
 def ledger_of(config: Config, table: str) -> Ledger:
-    return ledger_for(config, config.pipelines[table].destination_connection)
+    return ledger_for(config, config.ledger_connection(table))
+
+
+def file_order(config: Config, request: Request) -> FileOrder:
+    name, entry = request.table, config.entries[request.table]
+    if (request.min_date or request.max_date) and not (isinstance(entry, ExportConfig) and entry.date):
+        raise UsageError(f'{name} takes no dates: only an export with a "date" does.')
+    connections = entry.source_connection, config.ledger_connection(name)
+    return FileOrder(replace(request, mode=FileMode(entry.command)), entry, config.process(name), connections)
+
+
+def any_order(config: Config, request: Request) -> Order | FileOrder:
+    if request.table in config.pipelines:
+        return order_for(config, request)
+    order = file_order(config, request)
+    if request.cause is Cause.REPLAY and not isinstance(order.entry, TableFeedConfig):
+        raise UsageError(f"{request.table} keeps no rows aside.")
+    return order
 
 
 def order_for(config: Config, request: Request) -> Order:
@@ -67,7 +89,7 @@ def sharers_in_catalog(config: Config, session: Session, table: str, name: Table
     return [
         other
         for other in config.sharers(table)
-        if session.resolve(TableName.parse(config.pipelines[other].destination.table)) == name
+        if session.resolve(TableName.parse(config.loadings[other].destination.table)) == name
     ]
 
 
@@ -83,17 +105,30 @@ def destination_name(config: Config, books: Books, order: Order) -> TableName:
     return name
 
 
-def add_run(config: Config, books: Books, order: Order, destination: TableName, run_id: str, *, local: bool) -> Run:
-    request = order.request
+def claims_of(config: Config, books: Books, order: Order | FileOrder) -> list[str]:
+    """What the run must have to itself. The first is its destination."""
+    if isinstance(order, Order):
+        return [str(destination_name(config, books, order))]
+    entry, files = order.entry, files_claim(order.process)
+    if isinstance(entry, TableFeedConfig):
+        return [str(destination_name(config, books, order.load())), files]
+    # No sync may change the table between two months of one export.
+    if isinstance(entry, ExportConfig) and len(set(order.connections)) == 1:
+        return [files, str(books.session.resolve(TableName.parse(entry.table)))]
+    return [files]
+
+
+def add_run(config: Config, books: Books, order: Order | FileOrder, run_id: str, *, local: bool) -> Run:
+    request, (destination, *others) = order.request, claims_of(config, books, order)
     run = Run(
         id=run_id,
         pipeline=request.table,
-        destination=str(destination),
+        destination=destination,
         mode=request.mode,
         cause=request.cause,
         schedule=request.schedule,
         started_at=books.session.now(),
-        request=order.stored(),
+        request=order.stored() | ({"claims": others} if others else {}),
         is_local=local,
     )
     if not books.runs.add(run):
@@ -101,46 +136,45 @@ def add_run(config: Config, books: Books, order: Order, destination: TableName, 
         return books.runs.these([run_id])[0]
     books.jobs.add([Job(run.id, PLAN)])
     books.heartbeats.start(run.id, KEEPER, 0, config.settings.lease)
-    holder = books.runs.holder(run.destination)
+    holder = books.runs.rival(run)
     # Decided now, so that the answer does not wait for a free worker.
     if holder and not request.waits and not request.after:
         return end_run(books, run, Status.SKIPPED, held_by(holder))
     return run
 
 
-def open_run(config: Config, order: Order, run_id: str | None = None, *, local: bool = False) -> Run:
+def open_run(config: Config, order: Order | FileOrder, run_id: str | None = None, *, local: bool = False) -> Run:
     ledger = ledger_of(config, order.request.table)
     ledger.migrate()
     if local:
         _abandon_orphans(config, ledger, order)
     with ledger.transaction() as books:
-        return add_run(
-            config, books, order, destination_name(config, books, order), run_id or new_run_id(), local=local
-        )
+        return add_run(config, books, order, run_id or new_run_id(), local=local)
 
 
-def after_parents(config: Config, order: Order, opened: Sequence[Run]) -> Order:
+def after_parents(config: Config, order: AnyOrder, opened: Sequence[Run]) -> AnyOrder:
     predecessors = config.predecessors(order.request.table, order.request.mode)
     after = [
-        Parent(run.pipeline, config.pipelines[run.pipeline].destination_connection, run.id)
+        Parent(run.pipeline, config.ledger_connection(run.pipeline), run.id)
         for run in opened
         if run.pipeline in predecessors
     ]
     return replace(order, request=replace(order.request, after=(*order.request.after, *after)))
 
 
-def _abandon_orphans(config: Config, ledger: Ledger, order: Order) -> None:
+def _abandon_orphans(config: Config, ledger: Ledger, order: Order | FileOrder) -> None:
     """Where no workers run, no sweeper would ever free a table from a process that died."""
     with ledger.reading() as books:
-        destination = str(destination_name(config, books, order))
-    abandon_silent_runs(config, ledger, destination)
+        claims = claims_of(config, books, order)
+    for claim in claims:
+        abandon_silent_runs(config, ledger, claim)
 
 
 def abandon_silent_runs(config: Config, ledger: Ledger, destination: str) -> None:
     def silent() -> list[Run]:
         with ledger.reading() as books:
             holder = books.runs.holder(destination)
-            ours = [run for run in books.runs.running() if run.destination == destination]
+            ours = [run for run in books.runs.running() if destination in run.claims]
             return [run for run in ours if (run.is_local or run == holder) and books.heartbeats.all_silent(run.id)]
 
     if silent():

@@ -2,15 +2,20 @@
 
 import logging
 import traceback
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from pipelines.archives import jobs as archives
 from pipelines.config.config import Config
+from pipelines.config.schedule import CheckMode, FileMode, SyncMode
 from pipelines.errors import FencedError, SyncError
+from pipelines.exports import jobs as exports
+from pipelines.ingest import jobs as ingest
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.jobs import FINISH, PLAN, PUBLISH, Job, JobStatus, job_name
 from pipelines.ledger.runs import Run, Stage
 from pipelines.redaction import redact
-from pipelines.runs import checking, loading, planning, publishing
+from pipelines.runs import checking, file_runs, loading, planning, publishing
 from pipelines.runs.attempt import Attempt, claim
 from pipelines.runs.ending import clear_away, fail_attempt
 from pipelines.runs.request import Cause
@@ -19,8 +24,21 @@ from pipelines.runs.scheduling import blackout_until
 from pipelines.runs.starting import TableLocks, try_start
 from pipelines.runs.tickets import Ticket, issue_tickets
 
-_WORK = {PLAN: planning.plan_run, PUBLISH: publishing.publish, FINISH: publishing.finish}
-_WORK_OF_A_CHECK = {**_WORK, PUBLISH: checking.conclude}
+_CHUNK = 1
+_LOAD = {PLAN: planning.plan_run, _CHUNK: loading.load_chunk, PUBLISH: publishing.publish, FINISH: publishing.finish}
+_CHECK = {**_LOAD, PUBLISH: checking.conclude}
+_WORK: dict[str, Mapping[int, Callable[[Attempt], None]]] = {
+    **dict.fromkeys(SyncMode, _LOAD),
+    **dict.fromkeys(CheckMode, _CHECK),
+    FileMode.INGEST: {**_LOAD, PLAN: ingest.plan, FINISH: ingest.finish},
+    FileMode.EXPORT: {PLAN: exports.plan, _CHUNK: exports.write, PUBLISH: exports.publish, FINISH: file_runs.finish},
+    FileMode.ARCHIVE: {
+        PLAN: archives.plan,
+        _CHUNK: archives.convert,
+        PUBLISH: archives.publish,
+        FINISH: file_runs.finish,
+    },
+}
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +85,7 @@ def _work_through(
             run = books.runs.lock(ticket.run_id)
             outcome.tickets = issue_tickets(config, books, run) if run else []
             # Also one that a sweeper has just sent, which would wait behind other tables' chunks.
-            following = books.jobs.under_way(run.id) if run and run.chunks == 1 else []
+            following = books.jobs.under_way(run.id) if run and run.chunks <= 1 else []
         if not (run and following):
             return
         ticket, outcome.tickets = Ticket.for_job(run, following[0]), []
@@ -93,7 +111,7 @@ def _try(attempt: Attempt, locks: TableLocks | None) -> SyncError | None:
     job: Job = attempt.job
     try:
         with attempt.beating(lambda: locks.renew(attempt.run) if locks else None):
-            (_WORK_OF_A_CHECK if attempt.order.is_check else _WORK).get(job.number, loading.load_chunk)(attempt)
+            _WORK[attempt.run.mode][min(job.number, _CHUNK)](attempt)
     except FencedError:
         log.info("%s: attempt %d at %s was overtaken.", attempt.run.pipeline, job.attempt, job_name(job.number))
     except SyncError as error:

@@ -7,7 +7,6 @@ from dataclasses import asdict, replace
 from pipelines.config.parameters import Window
 from pipelines.config.schedule import CheckMode
 from pipelines.destinations import staging
-from pipelines.engines import engine_for
 from pipelines.engines.destination import Access
 from pipelines.errors import SyncError
 from pipelines.ledger import Books
@@ -16,11 +15,12 @@ from pipelines.ledger.runs import Run, Stage
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.key_reads import last_chunk_waits
 from pipelines.runs.layout import lay_out
-from pipelines.runs.plan import Plan, Scope, make_plan, make_scope, query_source
+from pipelines.runs.plan import Plan, make_plan
 from pipelines.runs.points import Point
 from pipelines.runs.request import Cause, Order
+from pipelines.runs.scope import Scope, make_scope
 from pipelines.runs.scripts import run_outside
-from pipelines.sources.rejected import RejectedSource
+from pipelines.runs.sourcing import columns_for_replay, rejected_source, source_for
 
 _CARRIED_COUNTS = ("chunks_done", "rows_read", "rows_staged", "rows_rejected")
 
@@ -31,16 +31,19 @@ def plan_run(attempt: Attempt) -> None:
     if attempt.order.request.cause is Cause.REPLAY:
         plan, chunks = _plan_replay(attempt), [Job(attempt.run.id, 1)]
     else:
-        plan, chunks = _plan_afresh(attempt)
+        # Before the scripts, which may prepare what the query reads: a change made while they run is the next run's.
+        plan, chunks = plan_afresh(attempt, make_scope(attempt.config, attempt.ledger, attempt.order))
+    begin(attempt, plan, chunks)
+
+
+def begin(attempt: Attempt, plan: Plan, chunks: list[Job]) -> None:
     with attempt.transaction(Access.PUBLISH) as books:
         _begin_loading(attempt, books, plan, chunks)
     attempt.reach(Point.PLANNED)
 
 
-def _plan_afresh(attempt: Attempt) -> tuple[Plan, list[Job]]:
+def plan_afresh(attempt: Attempt, scope: Scope) -> tuple[Plan, list[Job]]:
     config, order = attempt.config, attempt.order
-    # Before the scripts, which may prepare what the query reads: a change made while they run is the next run's.
-    scope = make_scope(config, attempt.ledger, order)
     if order.request.mode is not CheckMode.VERIFY:
         run_outside(attempt, "preScripts", order.pipeline.pre_scripts)
     started = time.perf_counter()
@@ -63,10 +66,10 @@ def _plan_replay(attempt: Attempt) -> Plan:
     newest = plans[rejects[0].run_id]
     shapes = {run_id: [column.name for column in plan.source_columns] for run_id, plan in plans.items()}
     ids = tuple(reject.id for reject in rejects if shapes[reject.run_id] == shapes[rejects[0].run_id])
-    engine = engine_for(config, order.pipeline.source.connection)
-    source = RejectedSource(attempt.run.pipeline, engine, attempt.ledger, newest.source_columns, ids)
+    source = rejected_source(config, attempt.ledger, order, newest.source_columns, ids)
+    columns = columns_for_replay(config, order, source)
     scope = Scope(now, newest.scope.zone, Window(None, None), {}, moves_mark=False)
-    return replace(make_plan(config, attempt.ledger.engine, order, scope, source, source.columns())[0], replayed=ids)
+    return replace(make_plan(config, attempt.ledger.engine, order, scope, source, columns)[0], replayed=ids)
 
 
 def _resume(attempt: Attempt) -> bool:
@@ -74,10 +77,15 @@ def _resume(attempt: Attempt) -> bool:
     config, order = attempt.config, attempt.order
     with attempt.ledger.reading() as books:
         failed = books.runs.get(str(order.request.retry_of))
-    if failed is None or order.is_check or failed.staging is None or _staged_by(Order.of(failed)) != _staged_by(order):
+    if (
+        failed is None
+        or not order.can_resume
+        or failed.staging is None
+        or _staged_by(Order.of(failed)) != _staged_by(order)
+    ):
         return False
     old = Plan.of(failed)
-    with closing(query_source(config, order, old.scope)) as source:
+    with closing(source_for(config, order, old.scope)) as source:
         plan, _ = make_plan(config, attempt.ledger.engine, order, old.scope, source, source.columns())
     still_right = _reads_alike(old, plan) and staging.can_carry_over(old.fit, plan.fit)
     if not still_right or failed.rows_rejected > order.pipeline.max_rejected:

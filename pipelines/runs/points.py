@@ -18,10 +18,21 @@ class Point(StrEnum):
     AFTER_PUBLISH_COMMIT = "after-publish-commit"
 
 
+class FilePoint(StrEnum):
+    """Those that only runs which move files come to."""
+
+    RECEIVED = "file-received"
+    VALIDATED = "file-validated"
+    READY = "file-ready"
+    BEFORE_MOVE = "before-move"
+    # The file is moved, and the ledger has yet to hear of it.
+    AFTER_MOVE = "after-move"
+
+
 # Each is called with the point, the pipeline's name and the job's number.
-listeners: list[Callable[[Point, str, int], None]] = []
+listeners: list[Callable[[Point | FilePoint, str, int], None]] = []
 
 
-def reach(point: Point, pipeline: str, job: int) -> None:
+def reach(point: Point | FilePoint, pipeline: str, job: int) -> None:
     for listener in listeners:
         listener(point, pipeline, job)

@@ -4,6 +4,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from pipelines.config.config import Config
+from pipelines.config.lifecycle import Area, ExportConfig, Feed
 from pipelines.config.schedule import SyncMode
 from pipelines.destinations.fit import Fit
 from pipelines.engines import destination_for
@@ -11,20 +12,29 @@ from pipelines.engines.base import Statement
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Access, Finding
 from pipelines.errors import SyncError
+from pipelines.exports.selection import Selection
+from pipelines.files import storage
+from pipelines.ingest.inbox import belongs
 from pipelines.ledger.migrations import VERSION_TABLE
+from pipelines.names import counted
+from pipelines.register.moving import DRAFTS
 from pipelines.runs.key_reads import chunk_terms
 from pipelines.runs.layout import lay_out
 from pipelines.runs.opening import destination_name, ledger_of
-from pipelines.runs.plan import Plan, make_plan, make_scope, query_source
+from pipelines.runs.plan import Plan, make_plan
 from pipelines.runs.request import Order, Request
+from pipelines.runs.scope import make_scope
+from pipelines.runs.sourcing import source_for, template_table
 from pipelines.sources.base import Split
+from pipelines.sources.query import QuerySource
 
 
 @dataclass(frozen=True)
 class Preview:
     plan: Plan
     split: Split
-    first_chunk: Statement
+    # None where the source is no database.
+    first_chunk: Statement | None
 
 
 def preview(config: Config, order: Order) -> Preview:
@@ -32,13 +42,15 @@ def preview(config: Config, order: Order) -> Preview:
     scope = make_scope(config, ledger, order)
     layout = lay_out(config, ledger, order, scope)
     first_order, first_plan = chunk_terms(order, layout.plan, 1)
-    with closing(query_source(config, first_order, first_plan.scope)) as source:
-        return Preview(first_plan, layout.splits[0], source.sql(layout.ranges[0]))
+    with closing(source_for(config, first_order, first_plan.scope)) as source:
+        return Preview(
+            first_plan, layout.splits[0], source.sql(layout.ranges[0]) if isinstance(source, QuerySource) else None
+        )
 
 
 def review_destination(config: Config, connection: str) -> list[Finding]:
     settings = config.connection(connection)
-    tables = [one.destination.table for one in config.pipelines.values() if one.destination_connection == connection]
+    tables = [one.destination.table for one in config.loadings.values() if one.destination_connection == connection]
     try:
         with destination_for(config, connection).transaction(Access.READ) as session:
             resolved = dict.fromkeys(session.resolve(TableName.parse(table)) for table in tables)
@@ -59,5 +71,20 @@ def try_fit(config: Config, table: str, mode: SyncMode) -> Fit:
         destination_name(config, books, order)
     scope = make_scope(config, ledger, order)
     scope = replace(scope, values={given.placeholder: None for given in declared.values()} | scope.values)
-    with closing(query_source(config, order, scope)) as source:
+    with closing(source_for(config, order, scope)) as source:
         return make_plan(config, ledger.engine, order, scope, source, source.columns())[0].fit
+
+
+def try_file_work(config: Config, name: str) -> str:
+    """Looks at what a feed, an export or an archive starts from."""
+    entry = config.entries[name]
+    if isinstance(entry, ExportConfig):
+        with closing(Selection(config, name, entry, lambda _: None).rows(None, undated=bool(entry.date))) as source:
+            return f"{entry.table} gives {counted(len(source.columns()), 'column')}."
+    with ledger_of(config, name).reading() as books:
+        template_table(books, getattr(entry, "template", None))
+    if isinstance(entry, Feed):
+        waiting = [path for path in storage.area(config, Area.INBOX).files() if belongs(entry, path)]
+        return f"the inbox has {counted(len(waiting), 'file')} for it."
+    (storage.area(config, Area.ARCHIVE) / DRAFTS).files()
+    return f"it writes to {storage.area(config, Area.ARCHIVE)}."

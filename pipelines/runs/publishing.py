@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from pipelines.config.models import ModeConfig
 from pipelines.config.schedule import SyncMode
+from pipelines.config.sources import FileConfig
 from pipelines.destinations.merge import Counts
 from pipelines.destinations.publication import Publication
 from pipelines.destinations.staged import Keys, Staged
@@ -18,7 +19,9 @@ from pipelines.runs.attempt import Attempt
 from pipelines.runs.ending import end_run
 from pipelines.runs.plan import Plan
 from pipelines.runs.points import Point
+from pipelines.runs.request import moves_files
 from pipelines.runs.scripts import run_inside, run_outside
+from pipelines.sources.expectation import remembering
 
 
 def publish(attempt: Attempt) -> None:
@@ -54,6 +57,9 @@ def publish(attempt: Attempt) -> None:
 
         attempt.reach(Point.MID_PUBLISH)
         books.rejects.publish(run.id, covered)
+        if run.file_id:
+            reading = pipeline.source.model_dump(include=set(FileConfig.model_fields), by_alias=True)
+            books.files.ingested(run, run.rows_read, reading=reading)
         _move_mark(attempt, books, plan, record_published(attempt, books, counts))
         attempt.reach(Point.BEFORE_PUBLISH_COMMIT)
     attempt.reach(Point.AFTER_PUBLISH_COMMIT)
@@ -118,7 +124,9 @@ def record_published(attempt: Attempt, books: Books, counts: Counts) -> Run:
         rows_updated=counts.updated,
         rows_deleted=counts.deleted,
     )
-    if any(not script.transaction for script in attempt.order.pipeline.post_scripts):
+    if attempt.order.pipeline.lineage_column:
+        books.files.note_load(run)
+    if moves_files(run) or any(not script.transaction for script in attempt.order.pipeline.post_scripts):
         books.jobs.add([Job(run.id, FINISH)])
     else:
         end_run(books, run, Status.SUCCEEDED)
@@ -133,6 +141,7 @@ def _move_mark(attempt: Attempt, books: Books, plan: Plan, run: Run) -> None:
     books.marks.set(
         run.pipeline,
         destination=run.destination,
+        source_columns=remembering(plan.source_columns) or None,
         mark=planned_at if plan.scope.moves_mark else mark,
         mass_at=planned_at if request.mode is SyncMode.MASS and not request.is_narrowed else mass_at,
     )

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pipelines.config.config import Config
 from pipelines.errors import TransientError
 from pipelines.ledger import Ledger
+from pipelines.ledger.files import files_claim
 from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import Job, JobStatus, job_name
 from pipelines.ledger.runs import Run, Status
@@ -83,16 +84,22 @@ def runs_for_workers(config: Config, ledger: Ledger) -> list[Run]:
     """
     with ledger.reading() as books:
         running = books.runs.running()
-        unkept = [run for run in running if run.is_local or run.pipeline not in config.pipelines]
+        unkept = [run for run in running if run.is_local or run.pipeline not in config.entries]
         orphans = [run for run in unkept if books.heartbeats.all_silent(run.id)]
     ours = [run for run in running if run not in unkept]
     for run in orphans:
-        if run.pipeline in config.pipelines:
+        if run.pipeline in config.entries:
             ours += _adopted(ledger, run)
-        elif config.fillers(ledger.connection, run.destination) and _still_silent(ledger, run):
+        elif _is_wanted(config, ledger, run) and _still_silent(ledger, run):
             # As after a pipeline was renamed: nobody would ever free the table for its successor.
             stop_run(config, ledger, run.id, Status.FAILED, "It went silent, and the workers' config no longer has it.")
     return ours
+
+
+def _is_wanted(config: Config, ledger: Ledger, run: Run) -> bool:
+    """Whether it claims something that an entry of this config needs."""
+    files = {files_claim(config.process(name)) for name in config.entries}
+    return any(claim in files or config.fillers(ledger.connection, claim) for claim in run.claims)
 
 
 def _still_silent(ledger: Ledger, run: Run) -> bool:

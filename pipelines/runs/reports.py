@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipelines.config.config import Config
-from pipelines.config.schedule import MODES, CheckMode, SyncMode
+from pipelines.config.schedule import EVERY_MODE, CheckMode, FileMode, SyncMode
 from pipelines.errors import SyncError
 from pipelines.ledger import Books, ledger_for
 from pipelines.ledger.marks import Standing
@@ -14,7 +14,7 @@ from pipelines.ledger.runs import Run, Status
 from pipelines.names import counted
 from pipelines.runs.findings import findings_of, findings_report, headline
 from pipelines.runs.opening import ledger_of, new_run_id
-from pipelines.runs.request import Order, Request
+from pipelines.runs.request import Order, Request, moves_files
 from pipelines.runs.scheduling import blackout_until
 from pipelines.values.convert import as_text
 
@@ -39,6 +39,7 @@ def run_report(run: Run) -> dict[str, Any]:
         "rowsDeleted": run.rows_deleted,
         "rowsRejected": run.rows_rejected,
         **(findings_report(found) if found else {}),
+        **(_outcome_report(run) if moves_files(run) else {}),
         "error": run.error,
         "recoveries": [{"at": iso(at), "trouble": trouble} for at, trouble in run.recoveries or ()],
         "stage": str(run.stage),
@@ -51,6 +52,12 @@ def run_report(run: Run) -> dict[str, Any]:
     }
 
 
+def _outcome_report(run: Run) -> dict[str, Any]:
+    outcome = run.outcome or {}
+    listed = {key: outcome.get(key, []) for key in ("files", "notes")}
+    return {"fileCount": outcome.get("count", 0), **listed, "fileId": run.file_id, "nextRunId": run.next_run}
+
+
 def duration(seconds: float) -> str:
     if seconds < 60:
         return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
@@ -61,17 +68,28 @@ def duration(seconds: float) -> str:
 
 def summary(run: Run) -> str:
     """One line on a run that succeeded."""
-    found, order = findings_of(run), Order.of(run)
-    flags = order.is_check and order.pipeline.sync_modes.deletes.flag_column
+    found = findings_of(run)
+    flags = run.mode in list(CheckMode) and Order.of(run).pipeline.sync_modes.deletes.flag_column
     counts = {"inserted": run.rows_inserted, "updated": run.rows_updated}
     counts |= {"flagged" if flags else "deleted": run.rows_deleted, "rejected": 0 if found else run.rows_rejected}
     changes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "nothing changed"
     took = duration(((run.ended_at or run.started_at) - run.started_at).total_seconds())
     read = f"{counted(run.rows_read, 'row')} read in {counted(run.chunks, 'chunk')}"
     if found is None:
-        return f"{run.pipeline}: {run.mode} {run.status} in {took}. {read}; {changes}."
+        work = _file_work(run, f"{read}; {changes}") if moves_files(run) else f"{read}; {changes}"
+        return f"{run.pipeline}: {run.mode} {run.status} in {took}. {work}."
     mended = "" if found.remaining is None else f"; {changes}"
     return f"{run.pipeline}: {run.mode} found {headline(found)} in {took}. {read}{mended}."
+
+
+def _file_work(run: Run, load: str) -> str:
+    outcome = _outcome_report(run)
+    if run.mode != FileMode.INGEST:
+        amount = f"{counted(run.rows_read, 'row')} in {counted(outcome['fileCount'], 'file')}"
+        return amount if outcome["fileCount"] else "There was nothing to write"
+    if not run.file_id:
+        return load if run.chunks else "No new file"
+    return f"{outcome['files'][-1]}{f': {load}' if run.chunks else ' is ready for ingestion'}"
 
 
 def unrecorded_run(request: Request, status: Status, reason: str) -> Run:
@@ -117,6 +135,8 @@ class TableStatus:
     last_deletes: Run | None = None
     # Why the ledger could not be read.
     error: str | None = None
+    # Those of a feed that are set aside and wait for somebody.
+    failed_files: int = 0
 
     @property
     def state(self) -> str:
@@ -128,6 +148,8 @@ class TableStatus:
             return "paused"
         if self.doubts and not (self.last_run and self.last_run.status != Status.SUCCEEDED):
             return "check failed" if self.doubts[0].error else "differs"
+        if self.failed_files and self.last_run and self.last_run.status == Status.SUCCEEDED:
+            return "files failed"
         return str(self.last_run.status) if self.last_run else "adopted" if self.standing.mark else "never run"
 
     @property
@@ -150,6 +172,7 @@ class TableStatus:
             "lastSuccessAt": iso(self.last_success.ended_at) if self.last_success else None,
             "nextDue": iso(self.next_due),
             "openRejects": self.open_rejects,
+            "failedFiles": self.failed_files,
             "running": self.current and run_report(self.current.run),
             "lastRun": self.last_run and run_report(self.last_run),
             "lastVerify": self.last_verify and run_report(self.last_verify),
@@ -161,7 +184,7 @@ class TableStatus:
 def _by_destination(config: Config, tables: list[str]) -> dict[str, list[str]]:
     groups: dict[str, list[str]] = {}
     for table in tables:
-        groups.setdefault(config.pipelines[table].destination_connection, []).append(table)
+        groups.setdefault(config.ledger_connection(table), []).append(table)
     return groups
 
 
@@ -182,8 +205,8 @@ def statuses(config: Config, tables: list[str]) -> list[TableStatus]:
 
 def _status(config: Config, books: Books, table: str) -> TableStatus:
     standing, running = books.marks.get(table), books.runs.running(table)
-    ended = books.runs.latest_of_each(table, MODES, [Status.SUCCEEDED, Status.FAILED, Status.CANCELLED])
-    loads = [run for run in ended if run.mode in list(SyncMode)]
+    ended = books.runs.latest_of_each(table, EVERY_MODE, [Status.SUCCEEDED, Status.FAILED, Status.CANCELLED])
+    loads = [run for run in ended if run.mode in (*SyncMode, *FileMode)]
     checks = [run for run in ended if run not in loads and run.status != Status.CANCELLED]
     return TableStatus(
         table,
@@ -195,6 +218,7 @@ def _status(config: Config, books: Books, table: str) -> TableStatus:
         books.rejects.count_open(table),
         next((run for run in checks if run.mode != CheckMode.DELETES), None),
         next((run for run in checks if run.mode == CheckMode.DELETES), None),
+        failed_files=books.files.count_failed(table) if table in config.feeds else 0,
     )
 
 
@@ -202,13 +226,13 @@ def _next_due(
     config: Config, table: str, taken: dict[str, datetime], mass_at: datetime | None = None
 ) -> datetime | None:
     """In the past if a slot has not been taken, as when beat is down."""
-    pipeline, zone, now = config.pipelines[table], config.settings.timezone, datetime.now(UTC)
+    pipeline, zone, now = config.entries[table], config.settings.timezone, datetime.now(UTC)
     slots = []
     for name, schedule in pipeline.schedule.items():
         last = max(filter(None, [taken.get(name), mass_at if schedule.mode == "mass" else None]), default=None)
         slots.append(schedule.next_slot(last, zone) if last else now)
     due = min(slots, default=None)
-    return due and (blackout_until(config, pipeline.source.connection, max(due, now)) or due)
+    return due and (blackout_until(config, pipeline.source_connection, max(due, now)) or due)
 
 
 def history(config: Config, tables: list[str], limit: int) -> list[Run]:

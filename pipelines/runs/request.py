@@ -1,7 +1,7 @@
 """What a run was asked to do, with the pipeline's config as it was at that moment."""
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import datetime, timedelta
 from enum import StrEnum
 from functools import cache
@@ -10,8 +10,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from pipelines.config import checks
-from pipelines.config.models import DestinationConfig, ModeConfig, PipelineConfig
-from pipelines.config.schedule import CheckMode, Mode, SyncMode
+from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, FeedConfig, TableFeedConfig
+from pipelines.config.models import DestinationConfig, Entry, ModeConfig, PipelineConfig
+from pipelines.config.schedule import CheckMode, FileMode, Mode, SyncMode
+from pipelines.config.sources import SourceConfig
 from pipelines.ledger.runs import Run
 
 
@@ -20,6 +22,11 @@ class Cause(StrEnum):
     SCHEDULE = "schedule"
     RETRY = "retry"
     REPLAY = "replay"
+
+
+class Step(StrEnum):
+    VALIDATE = "validate"
+    LOAD = "load"
 
 
 @dataclass(frozen=True)
@@ -45,6 +52,14 @@ class Request:
     waits: bool = False
     after: tuple[Parent, ...] = ()
     retry_of: str | None = None
+    # Of an ingest: the steps to take, and whether it goes on where another run of the same ingest ended.
+    steps: tuple[Step, ...] = tuple(Step)
+    follows: bool = False
+
+    @classmethod
+    def of(cls, run: Run) -> "Request":
+        request: Request = adapter(cls).validate_python(run.request["request"])
+        return request
 
     @property
     def is_narrowed(self) -> bool:
@@ -55,14 +70,59 @@ adapter: Callable[[type], TypeAdapter[Any]] = cache(TypeAdapter)
 
 
 @dataclass(frozen=True)
+class FileOrder:
+    """That of a feed, an export or an archive."""
+
+    request: Request
+    entry: Entry
+    process: str
+    # Its source's, and its ledger's.
+    connections: tuple[str, str]
+
+    @classmethod
+    def of(cls, run: Run) -> "FileOrder":
+        request, stored = Request.of(run), run.request
+        entry = _ENTRY_BY_MODE[request.mode].model_validate(stored["entry"])
+        return cls(request, entry, stored["process"], tuple(stored["connections"]))
+
+    def stored(self) -> dict[str, Any]:
+        entry = self.entry.model_dump(by_alias=True, exclude_unset=True)
+        return {
+            "request": asdict(self.request),
+            "entry": entry,
+            "process": self.process,
+            "connections": self.connections,
+        }
+
+    def load(self) -> "Order":
+        """A feed's file is loaded as a pipeline's would be."""
+        assert isinstance(self.entry, TableFeedConfig)
+        return Order(replace(self.request, mode=SyncMode.INCREMENTAL), self.entry.as_pipeline(), self.entry.template)
+
+
+_ENTRY_BY_MODE: dict[Mode, type[Entry]] = {
+    FileMode.INGEST: FeedConfig,
+    FileMode.EXPORT: ExportConfig,
+    FileMode.ARCHIVE: ArchiveConfig,
+}
+
+
+def moves_files(run: Run) -> bool:
+    return run.mode in list(FileMode)
+
+
+@dataclass(frozen=True)
 class Order:
     request: Request
     pipeline: PipelineConfig
+    # A table whose columns the source must have.
+    template: str | None = None
 
     @classmethod
     def of(cls, run: Run) -> "Order":
-        request = adapter(Request).validate_python(run.request["request"])
-        return cls(request, PipelineConfig.model_validate(run.request["pipeline"]))
+        if moves_files(run):
+            return FileOrder.of(run).load()
+        return cls(Request.of(run), PipelineConfig.model_validate(run.request["pipeline"]))
 
     def stored(self) -> dict[str, Any]:
         """A pipeline's config names its connections, and holds no URL."""
@@ -75,7 +135,7 @@ class Order:
     def mode(self) -> ModeConfig:
         if isinstance(self.request.mode, CheckMode):
             return checks.mode_of(self.pipeline, self.request.mode)
-        settings = self.pipeline.mode(self.request.mode)
+        settings = self.pipeline.mode(SyncMode(self.request.mode))
         if self.request.cause is not Cause.REPLAY:
             return settings
         return settings.model_copy(update={"pre_purge": False, "purge_where": None, "re_index": False})
@@ -84,7 +144,7 @@ class Order:
     def destination(self) -> DestinationConfig:
         if isinstance(self.request.mode, CheckMode):
             return checks.destination_of(self.pipeline)
-        settings = self.pipeline.destination_in(self.request.mode)
+        settings = self.pipeline.destination_in(SyncMode(self.request.mode))
         purges = any(self.pipeline.mode(mode).pre_purge for mode in SyncMode)
         # A refresh kept the last good version of a rejected row, so appending it would double its key.
         if self.request.cause is Cause.REPLAY and purges and settings.match_columns:
@@ -93,7 +153,8 @@ class Order:
 
     @property
     def query(self) -> str:
-        return str(self.mode.query or self.pipeline.source.query)
+        source = self.pipeline.source
+        return str(self.mode.query or source.query) if isinstance(source, SourceConfig) else ""
 
     @property
     def offset(self) -> timedelta | None:
@@ -105,6 +166,11 @@ class Order:
     @property
     def is_check(self) -> bool:
         return isinstance(self.request.mode, CheckMode)
+
+    @property
+    def can_resume(self) -> bool:
+        """A file may have been mended since, and rows that carry a failed run's id would point at no load."""
+        return isinstance(self.pipeline.source, SourceConfig) and not (self.is_check or self.pipeline.lineage_column)
 
     @property
     def replaces_everything(self) -> bool:

@@ -4,7 +4,7 @@ import logging
 from datetime import timedelta
 
 from pipelines.config.config import Config
-from pipelines.config.schedule import MODES
+from pipelines.config.schedule import EVERY_MODE
 from pipelines.errors import SyncError
 from pipelines.ledger import Books, Ledger
 from pipelines.ledger.runs import Status
@@ -38,6 +38,6 @@ def _prune(config: Config, books: Books, pipeline: str) -> int:
     if not spent:
         return 0
     # `status` and `retry` need the last of each kind, however old it is.
-    kept = {run.id for run in books.runs.latest_of_each(pipeline, MODES, list(Status))}
+    kept = {run.id for run in books.runs.latest_of_each(pipeline, EVERY_MODE, list(Status))}
     books.runs.remove([run_id for run_id in spent if run_id not in kept])
     return len(spent)

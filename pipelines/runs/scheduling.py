@@ -7,13 +7,13 @@ from functools import cached_property
 
 from pipelines.config.config import Config
 from pipelines.config.models import PipelineConfig
-from pipelines.config.schedule import CheckMode, Mode, ScheduleConfig, SyncMode, blackout_end
+from pipelines.config.schedule import CheckMode, FileMode, Mode, ScheduleConfig, SyncMode, blackout_end
 from pipelines.engines.catalog import TableName
 from pipelines.ledger import Books
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.ending import end_run
-from pipelines.runs.opening import add_run, after_parents, destination_name, ledger_of, new_run_id
-from pipelines.runs.request import Cause, Order, Parent, Request
+from pipelines.runs.opening import add_run, after_parents, file_order, ledger_of, new_run_id
+from pipelines.runs.request import Cause, Order, Parent, Request, moves_files
 
 
 def blackout_until(config: Config, source: str, now: datetime) -> datetime | None:
@@ -29,9 +29,9 @@ def open_due(config: Config, table: str, run_id: str, slot: datetime) -> list[Ru
     latest_runs: list[Run] = []
     for name in config.parents_first([*config.ancestors(table), table]):
         with _turn(config, name, run_id if name == table else new_run_id(), slot) as turn:
-            opened += turn.open_load(latest_runs)
-            latest_runs += turn.latest(SyncMode)
-    if config.pipelines[table].schedules_in(*CheckMode):
+            opened += turn.open_load(latest_runs) if name in config.pipelines else turn.open_file_run(latest_runs)
+            latest_runs += turn.latest([*SyncMode, *FileMode])
+    if table in config.pipelines and config.pipelines[table].schedules_in(*CheckMode):
         latest_runs = []
         for name in config.in_turn([*config.predecessors(table, CheckMode.DELETES), table], CheckMode.DELETES):
             with _turn(config, name, run_id if name == table else new_run_id(), slot) as turn:
@@ -54,8 +54,12 @@ class _Turn:
 
     def __init__(self, config: Config, books: Books, table: str, run_id: str, now: datetime) -> None:
         self._config, self._books, self._table, self._run_id, self._now = config, books, table, run_id, now
-        self._pipeline, self._standing = config.pipelines[table], books.marks.lock(table)
-        self._held_back = self._standing.paused or blackout_until(config, self._pipeline.source.connection, now)
+        self._entry, self._standing = config.entries[table], books.marks.lock(table)
+        self._held_back = self._standing.paused or blackout_until(config, self._entry.source_connection, now)
+
+    @property
+    def _pipeline(self) -> PipelineConfig:
+        return self._config.pipelines[self._table]
 
     def latest(self, modes: Iterable[Mode]) -> list[Run]:
         runs = self._books.runs.latest_of_each(self._table, modes, [Status.RUNNING, Status.FAILED, Status.SUCCEEDED])
@@ -80,6 +84,12 @@ class _Turn:
         request = Request(self._table, mode, cause=Cause.SCHEDULE, schedule=schedule, waits=waits)
         return [self._open(request, earlier, max(due.values()))]
 
+    def open_file_run(self, earlier: list[Run]) -> list[Run]:
+        """It waits, because a feed and its archive take turns with the same files."""
+        due = self._take_due_slots(self._entry.schedule)
+        request = Request(self._table, cause=Cause.SCHEDULE, schedule=next(iter(due), None), waits=True)
+        return [self._open(request, earlier, max(due.values()))] if due else []
+
     def open_checks(self, earlier: list[Run]) -> list[Run]:
         schedules = self._pipeline.schedules_in(*CheckMode)
         due = self._take_due_slots(schedules) if schedules and self._is_loaded else {}
@@ -103,13 +113,13 @@ class _Turn:
         return bool(self._standing.on(str(table)).mass_at) and session.exists(table)
 
     def _open(self, request: Request, earlier: list[Run], slot: datetime) -> Run:
-        config, books, order = self._config, self._books, Order(request, self._pipeline)
-        destination = destination_name(config, books, order)
+        config, books = self._config, self._books
+        order = Order(request, self._entry) if isinstance(self._entry, PipelineConfig) else file_order(config, request)
         # Another run of this message has it, or a second delivery finds later slots due than the first did.
         run_id = new_run_id() if books.runs.get(self._run_id) else self._run_id
         covering = next((run for run in self._running if _covers(run, request)), None)
         together = [run for run in earlier if run.is_running or run.started_at >= slot]
-        run = add_run(config, books, after_parents(config, order, together), destination, run_id, local=False)
+        run = add_run(config, books, after_parents(config, order, together), run_id, local=False)
         if covering and run.is_running:
             return end_run(books, run, Status.SKIPPED, f"Its {covering.mode} run {covering.id} has not ended yet.")
         return run
@@ -141,8 +151,8 @@ def _reach(pipeline: PipelineConfig, name: str) -> tuple[bool, timedelta]:
 
 def _covers(run: Run, request: Request) -> bool:
     """Whether a run that has not ended makes the new one needless, so that waiting runs do not pile up."""
-    if Order.of(run).request.is_narrowed:
-        return False
+    if Request.of(run).is_narrowed or moves_files(run):
+        return not Request.of(run).is_narrowed
     if isinstance(request.mode, CheckMode) or run.mode in list(CheckMode):
         return (run.mode, run.schedule) == (request.mode, request.schedule)
     if request.mode is SyncMode.MASS:

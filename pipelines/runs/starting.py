@@ -8,7 +8,7 @@ from pipelines.ledger.jobs import PLAN, JobStatus
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.ending import end_run
 from pipelines.runs.points import Point, reach
-from pipelines.runs.request import Cause, Order, Request
+from pipelines.runs.request import Cause, Request
 from pipelines.runs.tickets import Ticket, issue_tickets
 
 
@@ -45,9 +45,9 @@ def advance(config: Config, ledger: Ledger, run: Run) -> list[Ticket]:
     with ledger.reading() as books:
         if not books.jobs.due(run.id, books.session.now(), 1):
             return []
-        held = run.stage == Stage.WAITING and books.runs.holder(run.destination) is not None
+        held = run.stage == Stage.WAITING and books.runs.rival(run) is not None
     if run.stage == Stage.WAITING:
-        request = Order.of(run).request
+        request = Request.of(run)
         if (held and request.waits) or any(parent.is_running for parent in _parents(config, request)):
             return []
     with ledger.transaction() as books:
@@ -57,7 +57,7 @@ def advance(config: Config, ledger: Ledger, run: Run) -> list[Ticket]:
 
 def try_start(config: Config, ledger: Ledger, run: Run, locks: TableLocks | None) -> bool:
     """False if the run was skipped or must go on waiting."""
-    request = Order.of(run).request
+    request = Request.of(run)
     parents = _parents(config, request)
     ready = not any(parent.is_running for parent in parents)
     # A slot is used up by a skip, so only a real failure may cause one. That of any ancestor is in the list.
@@ -95,6 +95,6 @@ def _claim(books: Books, run: Run, lock_holder: str) -> str | None:
     for _ in range(2):
         if books.runs.claim(run):
             return None
-        if holder := books.runs.holder(run.destination):
+        if holder := books.runs.rival(run):
             return held_by(holder)
     return f"Another run holds {run.destination}."

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from operator import attrgetter
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from pipelines.engines.base import KeyRange
 from pipelines.engines.catalog import TableName
@@ -13,7 +13,8 @@ from pipelines.runs.attempt import Attempt
 from pipelines.runs.flow import Flow
 from pipelines.runs.plan import Plan
 from pipelines.runs.points import Point
-from pipelines.sources.base import Source
+from pipelines.runs.request import adapter
+from pipelines.sources.base import Piece, Source
 
 Part = TypeVar("Part")
 
@@ -21,21 +22,26 @@ Part = TypeVar("Part")
 def stream(attempt: Attempt, plan: Plan, source: Source, session: Session, table: TableName, limit: int) -> Flow:
     """`limit` is how many rows may be rejected."""
     flow = Flow(attempt, plan, source.engine, session, table, limit)
-    key_range = KeyRange(**attempt.job.key_range) if attempt.job.key_range else None
+    key_range = _part_of(attempt.job.key_range) if attempt.job.key_range else None
     columns, rows = plan.source_columns, attempt.order.pipeline.batch_rows
     if flow.untouched and (blocks := source.relayed(columns, flow.untouched, key_range, rows)):
         with closing(blocks):
-            if flow.relay(_watched(attempt, source.name, blocks, attrgetter("rows"))):
+            if flow.relay(watched(attempt, source.name, blocks, attrgetter("rows"))):
                 return flow
         source.close()
         attempt.read_again(source.name)
     with closing(source.batches(columns, key_range, rows)) as batches:
-        for batch in _watched(attempt, source.name, batches, len):
+        for batch in watched(attempt, source.name, batches, len):
             flow.add(batch)
     return flow
 
 
-def _watched(attempt: Attempt, step: str, parts: Iterable[Part], rows_in: Callable[[Part], int]) -> Iterator[Part]:
+def _part_of(stored: dict[str, Any]) -> KeyRange | Piece:
+    part: KeyRange | Piece = adapter(Piece).validate_python(stored) if "path" in stored else KeyRange(**stored)
+    return part
+
+
+def watched(attempt: Attempt, step: str, parts: Iterable[Part], rows_in: Callable[[Part], int]) -> Iterator[Part]:
     started = time.perf_counter()
     for part in parts:
         attempt.count_step(step, rows_in(part), started)

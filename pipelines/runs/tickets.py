@@ -28,6 +28,9 @@ class Ticket:
 
 
 def connections_of(run: Run) -> tuple[str, str]:
+    if "connections" in run.request:
+        source, destination = run.request["connections"]
+        return source, destination
     pipeline = run.request["pipeline"]
     return pipeline["source"]["connection"], pipeline["destination"]["connection"]
 

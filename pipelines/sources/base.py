@@ -1,12 +1,35 @@
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import pyarrow as pa
 
-from pipelines.engines.base import Block, KeyRange, SourceEngine
-from pipelines.values.types import Column
+from pipelines.engines.base import Block, KeyRange
+from pipelines.files.table_file import Span
+from pipelines.values.types import Column, ColumnType
+
+
+@dataclass(frozen=True)
+class Piece:
+    """A file, or a span of one."""
+
+    path: str
+    # What the file was like when the run was planned.
+    stamp: str
+    span: Span | None = None
+
+
+Part = KeyRange | Piece
+
+
+class Decoder(Protocol):
+    """Gives a source's raw values their types."""
+
+    @property
+    def loosely_typed(self) -> bool: ...
+
+    def decode(self, values: pa.Array, column_type: ColumnType) -> pa.Array: ...
 
 
 @dataclass(frozen=True)
@@ -16,11 +39,12 @@ class Split:
     reason: str
     column: str | None = None
     bounds: Sequence[Any] = ()
+    pieces: Sequence[Piece] = ()
 
     @property
-    def ranges(self) -> list[KeyRange | None]:
+    def ranges(self) -> list[Part | None]:
         if self.column is None or not self.bounds:
-            return [None]
+            return [*self.pieces] or [None]
         lows, highs = [None, *self.bounds], [*self.bounds, None]
         return [KeyRange(self.column, low, high) for low, high in zip(lows, highs, strict=True)]
 
@@ -29,8 +53,8 @@ class Source(ABC):
     """Opens nothing until it is asked for something."""
 
     name: str
-    # The engine whose raw values the batches hold.
-    engine: SourceEngine
+    # That of the raw values which the batches hold.
+    engine: Decoder
 
     @abstractmethod
     def columns(self) -> list[Column]: ...
@@ -40,12 +64,11 @@ class Source(ABC):
         """By the column if one is given, else by the first candidate that is cheap to split by."""
 
     @abstractmethod
-    def batches(
-        self, columns: Sequence[Column], key_range: KeyRange | None, rows: int
-    ) -> Generator[pa.RecordBatch]: ...
+    def batches(self, columns: Sequence[Column], part: Part | None, rows: int) -> Generator[pa.RecordBatch]:
+        """A batch may end in the column POSITION, whose metadata says what it counts."""
 
     def relayed(
-        self, columns: Sequence[Column], chosen: Sequence[str], key_range: KeyRange | None, rows: int
+        self, columns: Sequence[Column], chosen: Sequence[str], part: Part | None, rows: int
     ) -> Generator[Block] | None:
         """See Reader.relayed."""
         return None

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from pipelines.engines.base import Block, KeyRange, Reader, Reading, SourceEngine, Statement
 from pipelines.errors import SyncError
-from pipelines.sources.base import Source, Split
+from pipelines.sources.base import Part, Source, Split
 from pipelines.sqltext import Sql
 from pipelines.values.types import Column
 
@@ -17,6 +17,8 @@ _WHOLE_RESULT = ("OVER", "RECURSIVE", "MATERIALIZED", "TABLESAMPLE")
 
 
 class QuerySource(Source):
+    engine: SourceEngine
+
     def __init__(
         self,
         table: str,
@@ -66,16 +68,16 @@ class QuerySource(Source):
             f'by "{column}", about {rows:,} rows each' if bounds else "there is nothing to split", column, bounds
         )
 
-    def sql(self, key_range: KeyRange | None) -> Statement:
-        return self._reader.sql(key_range)
+    def sql(self, part: Part | None) -> Statement:
+        return self._reader.sql(_key_range(part))
 
-    def batches(self, columns: Sequence[Column], key_range: KeyRange | None, rows: int) -> Generator[pa.RecordBatch]:
-        yield from self._reader.batches(columns, key_range, rows)
+    def batches(self, columns: Sequence[Column], part: Part | None, rows: int) -> Generator[pa.RecordBatch]:
+        yield from self._reader.batches(columns, _key_range(part), rows)
 
     def relayed(
-        self, columns: Sequence[Column], chosen: Sequence[str], key_range: KeyRange | None, rows: int
+        self, columns: Sequence[Column], chosen: Sequence[str], part: Part | None, rows: int
     ) -> Generator[Block] | None:
-        return self._reader.relayed(columns, chosen, key_range, rows)
+        return self._reader.relayed(columns, chosen, _key_range(part), rows)
 
     def interrupt(self) -> None:
         if (reader := self._opened) is not None:
@@ -84,3 +86,8 @@ class QuerySource(Source):
     def close(self) -> None:
         self._opened = None
         self._resources.close()
+
+
+def _key_range(part: Part | None) -> KeyRange | None:
+    assert isinstance(part, KeyRange | None)
+    return part

@@ -3,9 +3,8 @@ from itertools import groupby
 
 import pyarrow as pa
 
-from pipelines.engines.base import KeyRange, SourceEngine
 from pipelines.ledger import Ledger
-from pipelines.sources.base import Source, Split
+from pipelines.sources.base import Decoder, Part, Source, Split
 from pipelines.values.types import Column
 
 _PAGE = 500
@@ -15,7 +14,7 @@ class RejectedSource(Source):
     """Rows that were kept aside, as their query gave them."""
 
     def __init__(
-        self, table: str, engine: SourceEngine, ledger: Ledger, columns: Sequence[Column], ids: Sequence[str]
+        self, table: str, engine: Decoder, ledger: Ledger, columns: Sequence[Column], ids: Sequence[str]
     ) -> None:
         self.name, self.engine = f"Rejects:{table}", engine
         self._ledger, self._columns, self._ids = ledger, columns, ids
@@ -26,7 +25,7 @@ class RejectedSource(Source):
     def split(self, column: str | None, candidates: Sequence[str], rows: int) -> Split:
         return Split("rejected rows are few")
 
-    def batches(self, columns: Sequence[Column], key_range: KeyRange | None, rows: int) -> Generator[pa.RecordBatch]:
+    def batches(self, columns: Sequence[Column], part: Part | None, rows: int) -> Generator[pa.RecordBatch]:
         for start in range(0, len(self._ids), _PAGE):
             with self._ledger.reading() as books:
                 stored = books.rejects.rows(self._ids[start : start + _PAGE])

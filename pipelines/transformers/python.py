@@ -19,7 +19,7 @@ from pipelines.config.transformers import PythonConfig
 from pipelines.errors import SyncError
 from pipelines.redaction import redact
 from pipelines.transformers.base import Transformer
-from pipelines.values.convert import convert, empty_array, type_of
+from pipelines.values.convert import convert, empty_array, plain_layout, type_of
 from pipelines.values.rows import Rows
 from pipelines.values.types import Column, ColumnType, Kind
 
@@ -104,20 +104,9 @@ class Function(Transformer):
             ) from None
         if not isinstance(result, pa.RecordBatch | pa.Table):
             raise SyncError(f"{self.name} must return a pyarrow RecordBatch or Table, not {type(result).__name__}.")
-        return [(name, _plain(values)) for name, values in zip(result.schema.names, result.columns, strict=True)]
+        return [(name, plain_layout(values)) for name, values in zip(result.schema.names, result.columns, strict=True)]
 
 
 def _unlimited(column_type: ColumnType) -> ColumnType:
     """The function may lengthen a text."""
     return ColumnType(Kind.TEXT) if column_type.kind is Kind.TEXT else column_type
-
-
-def _plain(values: pa.Array | pa.ChunkedArray) -> pa.Array:
-    """Libraries such as pandas and Polars give other layouts of the same values."""
-    if isinstance(values, pa.ChunkedArray):
-        values = values.combine_chunks()
-    if pa.types.is_dictionary(values.type):
-        values = values.dictionary_decode()
-    if values.type in (pa.large_string(), pa.string_view()):
-        return values.cast(pa.string())
-    return values.cast(pa.binary()) if values.type in (pa.large_binary(), pa.binary_view()) else values

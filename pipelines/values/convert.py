@@ -72,6 +72,17 @@ def empty_array(column_type: ColumnType) -> pa.Array:
     return convert(pa.nulls(0), column_type)
 
 
+def plain_layout(values: pa.Array | pa.ChunkedArray) -> pa.Array:
+    """Libraries such as pandas and Polars give other layouts of the same values."""
+    if isinstance(values, pa.ChunkedArray):
+        values = values.combine_chunks()
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if values.type in (pa.large_string(), pa.string_view()):
+        return values.cast(pa.string())
+    return values.cast(pa.binary()) if values.type in (pa.large_binary(), pa.binary_view()) else values
+
+
 def type_of(arrow_type: pa.DataType) -> ColumnType | None:
     """The column type of an array that the user made, or None if no column can hold it."""
     if pa.types.is_integer(arrow_type):

@@ -1,13 +1,16 @@
 """A batch on its way through the steps, with a note on each row that turned out not to fit."""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pipelines.values.misfits import Conversion, show, sift
+from pipelines.values.types import Column, ColumnType
 
 
 class Problem(NamedTuple):
@@ -42,8 +45,21 @@ class Rows:
         result, misfits = sift(conversion, values)
         for row, reason in misfits:
             self.blanked[name].add(row)
-            self.flag(row, name, f'column "{name}" holds {_shown(values[row])}, which {reason}{context}')
+            # A reason may go on with a sentence of advice.
+            fault, stop, advice = reason.partition(". ")
+            self.flag(row, name, f'column "{name}" holds {_shown(values[row])}, which {fault}{context}{stop}{advice}')
         return result
+
+    def decode(self, columns: Iterable[Column], decoder: Callable[[pa.Array, ColumnType], pa.Array]) -> None:
+        """Gives a source's raw values their types."""
+        for column in columns:
+            name, spelling = column.name, column.type.spelling
+            decoding = partial(lambda kind, values: decoder(values, kind), column.type)
+            self.columns[name] = self.converted(name, decoding, f" ({column.type})")
+            for row in (
+                pc.indices_nonzero(self.columns[name].is_null()).to_pylist() if spelling and spelling.required else ()
+            ):
+                self.flag(row, name, f'column "{name}" is empty, but the template has it as NOT NULL')
 
     def rename(self, new_names: Mapping[str, str]) -> None:
         self.columns = {new_names.get(name, name): values for name, values in self.columns.items()}

@@ -1,5 +1,5 @@
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import StrEnum
 
 MICROSECOND_DIGITS = 6
@@ -30,6 +30,22 @@ TEMPORAL = DATES | {Kind.TIME}
 
 
 @dataclass(frozen=True)
+class Spelling:
+    """How a file or a service writes a column's values as text."""
+
+    kind: Kind
+    # "." or ",". With none, only numbers that have one reading are taken.
+    decimal_mark: str = ""
+    # The mark is the usual one, and no value or setting has confirmed it.
+    presumed: bool = False
+    # A dateFormat. With none, only dates that have one reading are taken.
+    date_format: str = ""
+    # The type was inferred, so a value that looks like a code is not taken for a number.
+    inferred: bool = False
+    required: bool = False
+
+
+@dataclass(frozen=True)
 class ColumnType:
     kind: Kind
     # Bits of an integer or float, digits of a decimal, characters of text, fraction digits of a time. None: no limit.
@@ -42,6 +58,7 @@ class ColumnType:
     rounds_text: bool = False
     # A rule of its engine that narrows it beyond kind and size, such as a code page.
     restriction: str = ""
+    spelling: Spelling | None = field(default=None, compare=False)
 
     def __str__(self) -> str:
         if self.native:

@@ -28,7 +28,7 @@ def test_the_committed_schema_is_current():
 @pytest.mark.parametrize("path", EXAMPLES, ids=lambda path: path.parent.name)
 def test_an_example_passes_the_schema_and_loads(path):
     assert faults(read_jsonc(path)) == []
-    assert load_config(path).pipelines
+    assert load_config(path).entries
 
 
 def test_the_example_of_the_reference_page_passes_too(file):
@@ -38,7 +38,10 @@ def test_the_example_of_the_reference_page_passes_too(file):
 
 
 def test_the_reference_page_names_every_key():
-    page, schema = (ROOT / "docs/config.md").read_text(), json_schema()
+    page, schema = (
+        "".join((ROOT / f"docs/{name}.md").read_text() for name in ("config", "sources", "lifecycle")),
+        json_schema(),
+    )
     # Transformers, which have a page of their own, are the models that one "type" stands for.
     models = [model for model in schema["$defs"].values() if "type" not in model.get("required", ())]
     keys = {key for model in [schema, *models] for key in model.get("properties", ())}

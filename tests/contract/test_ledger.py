@@ -71,9 +71,10 @@ def test_of_several_first_runs_one_migrates(ledger):
 
 @one_source
 @to_sqlite
-def test_a_ledger_of_format_1_opens_whole_and_its_unfinished_run_goes_on(project, source, destination):
+@pytest.mark.parametrize("version", range(1, migrations.VERSION))
+def test_an_older_ledger_opens_whole_and_its_unfinished_run_goes_on(project, source, destination, version):
     create(source, rows=[(1, "done"), (2, "too long"), (3, "open"), (4, "done")])
-    destination.script(Path(__file__).with_name("ledger_format_1.sql").read_text())
+    destination.script(Path(__file__).with_name(f"ledger_format_{version}.sql").read_text())
     project.pipeline()
     config = project.loaded()
     unfinished, mass = history(config, ["Orders"], 10)

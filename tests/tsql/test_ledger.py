@@ -11,6 +11,7 @@ from sqlalchemy.engine import make_url
 from pipelines.engines.mssql import ENGINE
 from pipelines.engines.mssql.channel import without_nulls
 from pipelines.ledger import Ledger, ledger_for, migrations
+from pipelines.ledger.files import File, FileStatus
 from pipelines.ledger.jobs import Job
 from pipelines.ledger.rejects import BadRow
 from pipelines.ledger.runs import Run, Status
@@ -55,6 +56,18 @@ def keep_marks_and_rejects(books, now):
     rejects.hand_over("one", "two"), rejects.publish("two", ["a"]), rejects.discard_unpublished("two")
 
 
+def keep_files(books, now):
+    files, run = books.files, replace(books.runs.get("one"), file_id="a")
+    file = files.enter(File("a", "prices", "a.csv", "data", "a.csv", 1, "0", "RECEIVED", now))
+    (
+        files.find("prices", ["RECEIVED"], run_id="one", since=now, limit=5),
+        files.first_alike(file),
+        files.count_failed("prices"),
+    )
+    files.relocate(file, FileStatus.READY_FOR_INGESTION, "data"), files.ingested(run, 1), files.note_load(run)
+    files.settle(*files.owed("prices", 1)), files.remove(file), books.runs.rival(run)
+
+
 def test_every_statement_of_the_ledger_parses(new_database, tmp_path, monkeypatch):
     project, transcript = Project(tmp_path, *[new_database("sqlite")] * 2), Transcript()
     project.pipeline()
@@ -76,7 +89,7 @@ def test_every_statement_of_the_ledger_parses(new_database, tmp_path, monkeypatc
         monkeypatch.setattr(books.session.sql.dialect, "update_returning", dialect.update_returning)
         sa.event.listen(books.session.sql, "before_execute", take_down)
         migrations.stored_version(books.session, None)
-        for keep in (keep_runs, keep_jobs, keep_marks_and_rejects):
+        for keep in (keep_runs, keep_jobs, keep_marks_and_rejects, keep_files):
             keep(books, books.session.now())
 
     with_nulls = [without_nulls(text, [None] * text.count("?"))[0] for text in transcript.statements]
@@ -89,5 +102,5 @@ def test_the_migrations_parse_and_keep_unicode(tmp_path):
 
     assert syntax_errors([script]) == []
     assert re.findall(r"\b(?:VARCHAR|TEXT|IMAGE|IDENTITY)\b", script) == []
-    assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == 8
-    assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 2
+    assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == 11
+    assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 7

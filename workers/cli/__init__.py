@@ -9,20 +9,21 @@ from typing import Annotated
 import typer
 
 from pipelines.config.loading import CONFIG_VARIABLE
-from pipelines.errors import SyncError, UsageError
+from pipelines.errors import SyncError, TableBusyError, UsageError
 from pipelines.redaction import redact
-from pipelines.runs.control import TableBusyError
-from workers.cli import checking, control, discovering, reporting, services, syncing
+from workers.cli import checking, control, discovering, files, lifecycle, reporting, services, syncing
 from workers.cli.common import Exit, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
     *(services.demo, services.up, services.worker, services.beat, services.flower),
     *(discovering.discover, checking.check, checking.plan, checking.schema, syncing.sync, syncing.verify),
+    *(lifecycle.ingest, lifecycle.export, lifecycle.archive),
     *(reporting.status, reporting.history, reporting.rejects),
     *(control.baseline, control.migrate, control.cancel, syncing.retry, control.pause, control.resume),
 ):
     app.command()(_command)
+app.add_typer(files.app, name="files")
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,6 +1,7 @@
 """The commands that look before anything runs. They write nothing."""
 
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
 
@@ -12,10 +13,11 @@ from pipelines.config.loading import load_config
 from pipelines.config.parameters import EARLIEST, LATEST
 from pipelines.config.schedule import SyncMode
 from pipelines.config.schema import json_schema
+from pipelines.engines.base import KeyRange
 from pipelines.errors import ConfigError, SyncError
 from pipelines.names import counted
 from pipelines.runs.opening import order_for
-from pipelines.runs.preview import Preview, preview, review_destination, try_fit
+from pipelines.runs.preview import Preview, preview, review_destination, try_file_work, try_fit
 from workers.cli import common
 from workers.cli.common import Exit, say, show, show_json
 
@@ -45,15 +47,28 @@ def check(
 
 def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
     yield from (("warning", warning) for warning in rules.warnings(config))
-    yield "ok", f"{config.path.name} is valid: {counted(len(config.pipelines), 'pipeline')}."
+    yield "ok", f"{config.path.name} is valid: {_contents(config)}."
     for connection in config.destinations if connect else ():
         yield from ((level, f"{connection}: {message}") for level, message in review_destination(config, connection))
+    yield from (_file_verdict(config, name) for name in config.entries if connect and name not in config.pipelines)
     for table in config.pipelines if connect else ():
         verdicts = {mode: _verdict(config, table, mode) for mode in SyncMode}
         if len(set(verdicts.values())) == 1:
             yield verdicts[SyncMode.MASS][0], f"{table}: {verdicts[SyncMode.MASS][1]}"
         else:
             yield from ((level, f"{table} ({mode}): {message}") for mode, (level, message) in verdicts.items())
+
+
+def _contents(config: Config) -> str:
+    counts = Counter(entry.section.removesuffix("s") for entry in config.entries.values()) or {"pipeline": 0}
+    return ", ".join(counted(count, kind) for kind, count in counts.items())
+
+
+def _file_verdict(config: Config, name: str) -> tuple[str, str]:
+    try:
+        return "ok", f"{name}: {try_file_work(config, name)}"
+    except SyncError as error:
+        return "error", f"{name}: {error}"
 
 
 def _verdict(config: Config, table: str, mode: SyncMode) -> tuple[str, str]:
@@ -100,10 +115,13 @@ def _plan_report(seen: Preview, table: str, mode: str) -> dict[str, Any]:
         "chunks": len(seen.split.ranges),
         "chunkReason": seen.split.reason,
         "ranges": [
-            {"column": part.column, "from": part.low, "before": part.high} for part in seen.split.ranges if part
+            {"column": part.column, "from": part.low, "before": part.high}
+            for part in seen.split.ranges
+            if isinstance(part, KeyRange)
         ],
-        "sql": seen.first_chunk.text,
-        "sqlArguments": dict(seen.first_chunk.arguments),
+        "files": list(dict.fromkeys(piece.path for piece in seen.split.pieces)),
+        "sql": seen.first_chunk and seen.first_chunk.text,
+        "sqlArguments": dict(seen.first_chunk.arguments) if seen.first_chunk else {},
     }
 
 
@@ -119,9 +137,11 @@ def _plan_lines(report: dict[str, Any]) -> Iterator[str]:
     for number, part in enumerate(report["ranges"][:_MOST_CHUNKS_SHOWN], 1):
         low = "NULL, or" if part["from"] is None else f"from {part['from']},"
         yield f"{number:>11}  {low} {'upwards' if part['before'] is None else 'below ' + str(part['before'])}"
-    if report["chunks"] > _MOST_CHUNKS_SHOWN:
+    if len(report["ranges"]) > _MOST_CHUNKS_SHOWN:
         yield f"{'...':>11}"
-    yield f"SQL{' of chunk 1' if report['ranges'] else ''}\n{report['sql']}"
+    yield from (f"File         {path}" for path in report["files"][:_MOST_CHUNKS_SHOWN])
+    if report["sql"]:
+        yield f"SQL{' of chunk 1' if report['ranges'] else ''}\n{report['sql']}"
     yield from (f"-- :{name} = {value!r}" for name, value in report["sqlArguments"].items() if value is not None)
 
 

@@ -28,7 +28,7 @@ MaxDateOption = Annotated[str | None, typer.Option(metavar="DATE", help='The val
 ParamOption = Annotated[list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="A runtime parameter.")]
 
 _COLOURS = {"succeeded": "green", "running": "cyan", "failed": "red", "unreachable": "red", "stalled": "red"}
-_COLOURS |= dict.fromkeys(["differs", "check failed"], "red")
+_COLOURS |= dict.fromkeys(["differs", "check failed", "files failed", "FAILED"], "red")
 _COLOURS |= dict.fromkeys(["skipped", "cancelled", "paused"], "yellow")
 _UNBOUNDED_WIDTH = 10_000
 
@@ -72,10 +72,15 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> N
     Console(file=sys.stdout, width=_UNBOUNDED_WIDTH, highlight=False).print(table)
 
 
-def chosen_tables(config: Config, tables: list[str] | None, everything: bool) -> list[str]:
+def chosen_tables(
+    config: Config, tables: list[str] | None, everything: bool, command: str | None = "sync"
+) -> list[str]:
+    """With no command, those of every kind."""
     if bool(tables) == everything:
         raise UsageError("Name one or more tables, or pass --all.")
-    return list(config.pipelines) if everything else list(dict.fromkeys(map(config.table, tables or [])))
+    if everything:
+        return [name for name, entry in config.entries.items() if command in (None, entry.command)]
+    return list(dict.fromkeys(config.table(name, command) if command else config.entry(name) for name in tables or []))
 
 
 def request_from(

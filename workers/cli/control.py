@@ -52,7 +52,7 @@ def _known_version(ledger: Ledger) -> int:
 def cancel(table: common.TableArgument, as_json: common.JsonOption = False) -> None:
     """Stop a table's runs. What was not yet published stays unpublished."""
     config = load_config()
-    table = config.table(table)
+    table = config.entry(table)
     stopped = control.cancel(config, table)
     for run in stopped:
         if as_json:
@@ -66,7 +66,7 @@ def cancel(table: common.TableArgument, as_json: common.JsonOption = False) -> N
 def pause(tables: common.TablesArgument = None, everything: common.AllOption = False) -> None:
     """Stop the schedule. Runs under way go on, and `sync` still works."""
     config = load_config()
-    for table in common.chosen_tables(config, tables, everything):
+    for table in common.chosen_tables(config, tables, everything, None):
         control.set_paused(config, table, True)
         show(f"{table} is paused.")
 
@@ -74,6 +74,6 @@ def pause(tables: common.TablesArgument = None, everything: common.AllOption = F
 def resume(tables: common.TablesArgument = None, everything: common.AllOption = False) -> None:
     """Start the schedule again. What was missed is made up once."""
     config = load_config()
-    for table in common.chosen_tables(config, tables, everything):
+    for table in common.chosen_tables(config, tables, everything, None):
         control.set_paused(config, table, False)
         show(f"{table} is resumed.")

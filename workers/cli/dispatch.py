@@ -9,9 +9,9 @@ from pipelines.errors import SyncError, UsageError
 from pipelines.ledger.runs import Run, Status
 from pipelines.runs.findings import findings_of
 from pipelines.runs.local import LocalRunner
-from pipelines.runs.opening import after_parents, open_run, order_for
+from pipelines.runs.opening import after_parents, any_order, open_run
 from pipelines.runs.reports import unrecorded_run
-from pipelines.runs.request import Order, Request
+from pipelines.runs.request import FileOrder, Order, Request
 from pipelines.runs.starting import parent_failed
 from tasks import broker
 from workers.cli.common import Exit, say
@@ -36,14 +36,16 @@ def dispatch(config: Config, requests: Sequence[Request], manner: Manner) -> Exi
     if manner.local and not manner.wait:
         raise UsageError(f"--no-wait needs workers, and so {broker.URL_VARIABLE} and no --local.")
     asked = {request.table for request in requests}
-    # Pipelines that fill one table and are sent together take turns, rather than skip each other.
     by_table = {
-        request.table: order_for(config, replace(request, waits=not asked.isdisjoint(config.sharers(request.table))))
+        request.table: any_order(config, replace(request, waits=_take_turns(config, request.table, asked)))
         for request in requests
     }
-    for pipeline in (order.pipeline for order in by_table.values()):
+    for name in by_table:
         # A missing URL is bad config, not a failed run. With workers, only they need the source's.
-        for connection in [pipeline.destination_connection] + [pipeline.source.connection] * manner.local:
+        entry = config.entries[name]
+        for connection in [config.ledger_connection(name)] + [entry.source_connection] * (
+            manner.local and entry.reads_a_database
+        ):
             engine_for(config, connection)
     fleet = None if manner.local else Fleet(config)
     runs: list[Run] = []
@@ -60,7 +62,12 @@ def dispatch(config: Config, requests: Sequence[Request], manner: Manner) -> Exi
     return _exit_code(_follow(config, runs, fleet, manner), manner)
 
 
-def _open(config: Config, order: Order, earlier: list[Run], manner: Manner) -> Run:
+def _take_turns(config: Config, name: str, asked: set[str]) -> bool:
+    """Those that are sent together and need one table, or the same files, must not skip each other."""
+    return not asked.isdisjoint(config.sharers(name)) or (name not in config.pipelines and len(asked) > 1)
+
+
+def _open(config: Config, order: Order | FileOrder, earlier: list[Run], manner: Manner) -> Run:
     for run in earlier:
         # No worker can ask about a parent that no ledger could record.
         if not run.request and run.pipeline in config.predecessors(order.request.table, order.request.mode):

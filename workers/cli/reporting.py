@@ -9,6 +9,7 @@ import typer
 from pipelines.config.loading import load_config
 from pipelines.destinations.keys import describe_key
 from pipelines.ledger.runs import Run
+from pipelines.names import counted
 from pipelines.runs import reports
 from pipelines.runs.control import replay_request
 from workers.cli import common
@@ -35,7 +36,7 @@ def _due(moment: datetime | None) -> str:
 def status(tables: common.TablesArgument = None, as_json: common.JsonOption = False) -> None:
     """Show how fresh each table is, and when it is next due."""
     config = load_config()
-    found = reports.statuses(config, common.chosen_tables(config, tables, not tables))
+    found = reports.statuses(config, common.chosen_tables(config, tables, not tables, None))
     if as_json:
         for table in found:
             show_json(table.report())
@@ -50,6 +51,11 @@ def status(tables: common.TablesArgument = None, as_json: common.JsonOption = Fa
         notes = [f"{row.table}: {row.current.note or describe(row.current)}" for row in found if row.current]
         notes += [row.last_run.error for row in found if row.last_run and row.last_run.error]
         notes += [run.error or reports.summary(run) for row in found for run in row.doubts]
+        notes += [
+            f"{row.table}: {counted(row.failed_files, 'file')} set aside. `tablesync files --status FAILED` says why."
+            for row in found
+            if row.failed_files
+        ]
         notes += dict.fromkeys(row.error for row in found if row.error)
         if notes:
             show("\n" + "\n".join(notes))
@@ -63,7 +69,7 @@ def history(
 ) -> None:
     """Show past runs, newest first."""
     config = load_config()
-    runs = reports.history(config, [config.table(table)] if table else list(config.pipelines), limit)
+    runs = reports.history(config, [config.entry(table)] if table else list(config.entries), limit)
     if as_json:
         for run in runs:
             show_json(reports.run_report(run))
@@ -119,7 +125,7 @@ def rejects(
 ) -> None:
     """Show the rows that were kept aside, newest first."""
     config = load_config()
-    table = config.table(table)
+    table = config.entry(table)
     found = reports.open_rejects(config, table, 1 if replay else limit)
     if not found:
         say(f"{table} has no rejected rows.")

@@ -104,4 +104,4 @@ def retry(
 ) -> None:
     """Run a failed run again, going on from its finished chunks."""
     config, manner = load_config(), Manner(runs_locally(local), not no_wait, as_json)
-    raise typer.Exit(dispatch(config, [retry_request(config, config.table(table), local=manner.local)], manner))
+    raise typer.Exit(dispatch(config, [retry_request(config, config.entry(table), local=manner.local)], manner))

@@ -11,7 +11,7 @@ from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
 from pipelines.config.config import Config
-from pipelines.config.schedule import CheckMode
+from pipelines.config.schedule import CheckMode, FileMode, SyncMode
 from pipelines.ledger import ledger_for
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.names import counted
@@ -32,6 +32,8 @@ def report_run(run: Run, as_json: bool) -> None:
     elif run.status == Status.SUCCEEDED:
         found = findings_of(run)
         show("\n".join([summary(run), *(details(found) if found else ())]))
+    for note in (run.outcome or {}).get("notes", ()) if not as_json else ():
+        say(f"{run.pipeline}: {note}")
     if run.error:
         say(f"{run.error}{' This run was skipped.' if run.status == Status.SKIPPED else ''}")
 
@@ -41,7 +43,13 @@ def describe(progress: Progress) -> str:
     if progress.stalled:
         return f"{run.stage}, but no worker is looking after it"
     if run.stage == Stage.LOADING:
-        doing = "reading" if run.mode in list(CheckMode) else "loading"
+        doing = (
+            "reading"
+            if run.mode in list(CheckMode)
+            else "loading"
+            if run.mode in (*SyncMode, FileMode.INGEST)
+            else "writing"
+        )
         return f"{doing}, {run.chunks_done:,} of {counted(run.chunks, 'chunk')}, {counted(progress.rows_read, 'row')}"
     doing = "comparing" if run.mode in list(CheckMode) else "publishing"
     return f"{doing} {counted(run.rows_staged, 'row')}" if run.stage == Stage.PUBLISHING else str(run.stage)
@@ -86,7 +94,10 @@ class Watcher:
             by_ledger[connections_of(progress.run)[1]].append(run_id)
         for connection, ids in by_ledger.items():
             with ledger_for(self._config, connection).reading() as books:
-                found = [progress_of(books, run) for run in books.runs.these(ids)]
+                runs = books.runs.these(ids)
+                for run in runs:
+                    runs += books.runs.these([run.next_run]) if run.next_run and run.next_run not in ids else []
+                found = [progress_of(books, run) for run in runs]
             for progress in sorted(found, key=lambda progress: progress.run.ended_at or progress.run.started_at):
                 self._update(progress)
         self._polled = time.monotonic()

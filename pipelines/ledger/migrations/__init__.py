@@ -7,12 +7,12 @@ import sqlalchemy as sa
 
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Session
-from pipelines.ledger.migrations import v1_runs, v2_findings
+from pipelines.ledger.migrations import v1_runs, v2_findings, v3_files
 
 if TYPE_CHECKING:
     from alembic.runtime.migration import MigrationContext
 
-_MIGRATIONS = [v1_runs.upgrade, v2_findings.upgrade]
+_MIGRATIONS = [v1_runs.upgrade, v2_findings.upgrade, v3_files.upgrade]
 VERSION = len(_MIGRATIONS)
 VERSION_TABLE = "tablesync_version"
 

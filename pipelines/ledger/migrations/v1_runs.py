@@ -49,14 +49,14 @@ _INDEXES = {
 }
 
 
-def _column(spelled: str) -> sa.Column[Any]:
+def column(spelled: str) -> sa.Column[Any]:
     name, kind = spelled.rstrip("*?").split(":")
     return sa.Column(name, _TYPES[kind], primary_key="*" in spelled, nullable="?" in spelled, autoincrement=False)
 
 
 def upgrade(operations: "Operations", schema: str | None) -> None:
     created = {
-        name: operations.create_table(f"tablesync_{name}", *map(_column, columns.split()), schema=schema)
+        name: operations.create_table(f"tablesync_{name}", *map(column, columns.split()), schema=schema)
         for name, columns in _TABLES.items()
     }
     for name, columns in _INDEXES.items():

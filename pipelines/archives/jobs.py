@@ -1,0 +1,221 @@
+"""The jobs of an archive. Each chunk converts one file. One that cannot be converted stays, and holds up no other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines import names
+from pipelines.archives.choosing import due_files, due_for_purge, month_of
+from pipelines.archives.partitions import Partitions
+from pipelines.config.lifecycle import ArchiveConfig, Area, TableFeedConfig
+from pipelines.config.sources import FileConfig
+from pipelines.engines.destination import Access
+from pipelines.errors import BadFileError, FencedError, StorageError, SyncError, TransientError, UsageError
+from pipelines.files import storage
+from pipelines.files.table_file import position_of, without_position
+from pipelines.files.writing import parquet_type, partition_folder
+from pipelines.ledger import Books
+from pipelines.ledger.files import File, FileStatus, Move
+from pipelines.names import counted
+from pipelines.register.upkeep import mark_purged, purge_obstacle
+from pipelines.runs import file_runs
+from pipelines.runs.attempt import Attempt
+from pipelines.runs.opening import file_order
+from pipelines.runs.points import Point
+from pipelines.runs.request import FileOrder, Request
+from pipelines.runs.sourcing import expectation_for, template_table
+from pipelines.runs.streaming import watched
+from pipelines.sources.base import Source
+from pipelines.sources.expectation import Expectation
+from pipelines.sources.file import FileSource, StoredFiles
+from pipelines.values.convert import convert as converted
+from pipelines.values.months import months_of
+from pipelines.values.rows import Rows
+from pipelines.values.types import DATES, Column
+
+_BATCH_ROWS = 50_000
+# The rest wait for the next run.
+_FILES_PER_RUN = 10_000
+_MOST_TROUBLES_TOLD = 5
+
+
+def _archive(attempt: Attempt) -> ArchiveConfig:
+    archive = FileOrder.of(attempt.run).entry
+    assert isinstance(archive, ArchiveConfig)
+    return archive
+
+
+def plan(attempt: Attempt) -> None:
+    archive, zone = _archive(attempt), attempt.config.settings.timezone
+    file_runs.tidy(attempt)
+    with attempt.ledger.reading() as books:
+        template_table(books, archive.template)
+        ingested, now = books.files.find(archive.process, [FileStatus.INGESTED]), books.session.now()
+    due = due_files(archive, ingested, now, zone, force=attempt.request.force)[:_FILES_PER_RUN]
+    file_runs.begin_chunks(attempt, {}, [{"file": file.id} for file in due])
+
+
+def convert(attempt: Attempt) -> None:
+    with attempt.ledger.reading() as books:
+        file = books.files.get((attempt.job.key_range or {})["file"])
+    try:
+        result = _converted(attempt, _archive(attempt), file)
+    except (FencedError, StorageError, TransientError, UsageError):
+        raise
+    except SyncError as error:
+        attempt.rows_read = 0
+        result = {"trouble": str(error) if str(error).startswith(file.name) else f"{file.name}: {error}"}
+    file_runs.record_chunk(attempt, result)
+
+
+def _source(attempt: Attempt, archive: ArchiveConfig, file: File) -> Source:
+    """A column of no known type is text, since inference could give two files different types."""
+    config, feed = attempt.config, attempt.config.feeds.get(archive.process)
+    reading, expectation = archive.file, Expectation()
+    if isinstance(feed, TableFeedConfig):
+        reading, expectation = feed.file, expectation_for(config, file_order(config, Request(archive.process)).load())
+    if "reading" in file.details:
+        reading = FileConfig.model_validate(file.details["reading"])
+    with attempt.ledger.reading() as books:
+        template = template_table(books, archive.template) or expectation.template
+    declared = {name: text for name, text in reading.columns.items() if not names.find(name, archive.file.columns)}
+    # Without a header, the order of `columns` is that of the file.
+    types = (
+        {name: archive.file.columns.get(name, text) for name, text in reading.columns.items()}
+        if reading.header_row == 0
+        else declared | archive.file.columns
+    )
+    expectation = replace(expectation, declared=types, template=template, remembered={})
+    files = StoredFiles(storage.area(config, Area.DATA) / str(file.path), name=file.name)
+    return FileSource(
+        f"File:{archive.process}",
+        files,
+        reading.model_copy(update={"columns": types}),
+        lambda: expectation,
+        inferring=False,
+    )
+
+
+def _converted(attempt: Attempt, archive: ArchiveConfig, file: File) -> dict[str, Any]:
+    config, zone = attempt.config, attempt.config.settings.timezone
+    original = storage.area(config, Area.DATA) / str(file.path)
+    stamp = original.stamp()
+    if stamp is None or original.checksum() != file.checksum:
+        raise BadFileError(f"{original} is missing, or has changed since it was registered.")
+    source = _source(attempt, archive, file)
+    attempt.reads_from(source)
+    given = source.columns()
+    columns = [Column(column.name, parquet_type(column.type)) for column in given]
+    dated = archive.date_column and names.require(
+        archive.date_column, [one.name for one in given], wanted_by="dateColumn", place="it"
+    )
+    if any(column.name == dated and column.type.kind not in DATES for column in columns):
+        raise BadFileError(
+            f'Its column "{dated}" is not known to be a date. Give it a type in the archive\'s file.columns.'
+        )
+    with Partitions(columns) as partitions:
+        for batch in _typed(attempt, source, given, columns):
+            partitions.add(
+                batch, months_of(batch[dated], zone) if dated else pa.repeat(month_of(file, zone), len(batch))
+            )
+        if file.row_count not in (None, attempt.rows_read):
+            raise BadFileError(
+                f"It was registered with {file.row_count:,} rows, but now reads as {attempt.rows_read:,}."
+            )
+        drafts = {month: file_runs.draft_path(attempt, f"-{month}") for month in partitions.months}
+        area = storage.area(config, Area.ARCHIVE)
+        parts = [{"draft": draft, **partitions.store(month, area / draft)} for month, draft in drafts.items()]
+    return {"stamp": str(stamp), "parts": parts}
+
+
+def _typed(
+    attempt: Attempt, source: Source, given: Sequence[Column], columns: Sequence[Column]
+) -> Iterator[pa.RecordBatch]:
+    for batch in watched(attempt, source.name, source.batches(given, None, _BATCH_ROWS), len):
+        rows = Rows.of(without_position(batch))
+        rows.decode(given, source.engine.decode)
+        arrays = [rows.converted(one.name, partial(converted, target=one.type), f" ({one.type})") for one in columns]
+        if rows.problems:
+            row, problem = min(rows.problems.items())
+            advice = "To archive it as it is, make that column text in the archive's file.columns"
+            raise BadFileError(f"{position_of(batch, row)}{problem.reason}. {advice}.")
+        yield pa.record_batch(arrays, [column.name for column in columns])
+
+
+def publish(attempt: Attempt) -> None:
+    archive, troubles, done = _archive(attempt), [], []
+    with attempt.ledger.reading() as books:
+        trashed, now = books.files.find(archive.process, [FileStatus.ARCHIVED_AND_TRASHED]), books.session.now()
+    spent = [] if archive.purge_after_days is None else due_for_purge(trashed, archive.purge_after_days, now)
+    obstacles = {file.id: purge_obstacle(attempt.config, file) for file in spent}
+    with attempt.transaction(Access.PUBLISH) as books:
+        purged = [mark_purged(books, file) for file in spent if not obstacles[file.id]]
+        holders = {
+            _identity(file): file.id for file in books.files.find(archive.process) if file.details.get("archives")
+        }
+        for job in books.jobs.chunks(attempt.run.id):
+            file, result = books.files.get((job.key_range or {})["file"]), job.result or {}
+            earlier = books.files.get(holders[_identity(file)]) if _identity(file) in holders else None
+            if trouble := result.get("trouble") or _shrinkage(attempt, file, earlier, job.rows_read):
+                troubles.append(trouble)
+                books.files.change(file, reason=trouble)
+            else:
+                _owe_archiving(attempt, books, archive, file, earlier, result)
+                done.append(file.name)
+        attempt.reach(Point.MID_PUBLISH)
+        notes = [f"Purged from the trash: {counted(len(purged), 'file')}."] * bool(purged)
+        file_runs.report(books, attempt.run.id, files=done, notes=notes)
+        troubles += filter(None, obstacles.values())
+        told = " ".join(
+            [*troubles[:_MOST_TROUBLES_TOLD], f"Archived: {counted(len(done), 'file')}. Left: {len(troubles):,}."]
+        )
+        file_runs.hand_to_finish(attempt, books, error=told if troubles else None)
+        attempt.reach(Point.BEFORE_PUBLISH_COMMIT)
+    attempt.reach(Point.AFTER_PUBLISH_COMMIT)
+
+
+def _identity(file: File) -> str:
+    return str(file.details.get("identity", file.id))
+
+
+def _shrinkage(attempt: Attempt, file: File, earlier: File | None, rows: int) -> str | None:
+    before = sum(part["rows"] for part in earlier.details["archives"]) if earlier else 0
+    if rows >= before or attempt.request.force:
+        return None
+    fault = f"{file.name} has {counted(rows, 'row')}, and would replace {before:,} in the archive"
+    return f"{fault}. Pass --force if that is right."
+
+
+def _owe_archiving(
+    attempt: Attempt, books: Books, archive: ArchiveConfig, file: File, earlier: File | None, result: dict[str, Any]
+) -> None:
+    """The Parquet is put in place before the original goes to the trash."""
+    stem, parts = file.name.rpartition("/")[2].partition(".")[0][:150], []
+    for part in result["parts"]:
+        path = f"{archive.folder or archive.process}/{partition_folder(part['month'])}/{stem}.{_identity(file)}.parquet"
+        if (storage.area(attempt.config, Area.ARCHIVE) / part["draft"]).stamp() is None:
+            raise SyncError(f"The draft of {path} is not in the archive. All workers must share the storage areas.")
+        books.files.owe(archive.process, Move(Area.ARCHIVE, part["draft"], Area.ARCHIVE, path))
+        parts.append({"path": path, **{key: part[key] for key in ("rows", "size", "checksum")}})
+    if earlier:
+        for path in {part["path"] for part in earlier.details["archives"]} - {part["path"] for part in parts}:
+            books.files.owe(archive.process, Move(Area.ARCHIVE, path))
+        books.files.change(
+            earlier,
+            details=earlier.details | {"archives": []},
+            reason=f"File {file.id} has taken its place in the archive.",
+        )
+    details = file.details | {"archives": parts, "home": file.path}
+    rows = sum(part["rows"] for part in parts)
+    books.files.relocate(
+        file,
+        FileStatus.ARCHIVED_AND_TRASHED,
+        Area.TRASH,
+        stamp=result["stamp"],
+        details=details,
+        reason=None,
+        row_count=rows,
+    )

@@ -1,0 +1,206 @@
+"""The config of storage areas, and of what moves files through them: feeds, exports and archives."""
+
+from datetime import datetime
+from enum import StrEnum
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    WithJsonSchema,
+    field_validator,
+    model_validator,
+)
+
+from pipelines.config.base import Model, Text, any_case, written_as
+from pipelines.config.models import Entry, LoadConfig, Loading, ModeConfig, PipelineConfig, SyncModes
+from pipelines.config.schedule import ScheduleConfig
+from pipelines.config.secrets import Address
+from pipelines.config.sources import FileConfig, FileSourceConfig, Separator
+from pipelines.config.transformers import TypeName
+
+_PART = r"[^/\\.][^/\\]*"
+FILE_NAME = r"\w[\w .+-]{0,99}"
+Process = Annotated[Text, written_as(FILE_NAME, "a name of letters, digits, blanks and . + - _")]
+Folder = Annotated[Text, written_as(rf"{_PART}(/{_PART})*", "a folder inside the area, such as legacy/allotments")]
+FileName = Annotated[Text, written_as(_PART, "a file's name, with no folder")]
+
+
+class Area(StrEnum):
+    INBOX = "inbox"
+    DATA = "data"
+    ARCHIVE = "archive"
+    TRASH = "trash"
+    FAILED = "failed"
+
+
+class StorageConfig(Model):
+    """Each area is a folder or an fsspec URL, such as s3://bucket/inbox."""
+
+    inbox: Address = "inbox"
+    data: Address = "data"
+    archive: Address = "archive"
+    trash: Address = "trash"
+    failed: Address = "failed"
+    options: dict[Text, dict[Text, Any]] = Field({}, repr=False)
+    """fsspec's options by protocol, such as {"s3": {"endpoint_url": "...", "secret": "${SECRET}"}}."""
+
+
+class FileEntry(Entry):
+    @field_validator("schedule")
+    @classmethod
+    def _only_clocks(cls, schedules: dict[str, ScheduleConfig]) -> dict[str, ScheduleConfig]:
+        if any(schedule.mode or schedule.min_dt_offset is not None for schedule in schedules.values()):
+            raise ValueError('takes just "cron" or "every" here')
+        return schedules
+
+
+class Feed(FileEntry):
+    section, command = "feeds", "ingest"
+
+    pattern: Annotated[Text, written_as(rf"({_PART}/)*{_PART}", "a pattern inside the inbox, such as prices_*.csv")]
+    """The inbox's files that are this feed's, in any letter case."""
+    settle_seconds: float = Field(3, ge=0, le=3600)
+    """How long a file must have been left alone before it is taken."""
+    ready_marker: Annotated[Text, written_as(r"\.\w+", "an ending such as .done")] | None = None
+    """A file is taken only once a file of its name with this ending is there."""
+
+
+class TableFeedConfig(Feed, Loading):
+    """Files of rows for one table."""
+
+    template: Text | None = None
+    """A table whose columns a file must have, and whose types its values. Default: the destination."""
+    file: FileConfig = Field(default_factory=FileConfig)
+    load: LoadConfig = Field(default_factory=LoadConfig)
+
+    def as_pipeline(self) -> PipelineConfig:
+        """The load of one file. It merges where there are matchColumns, and else appends."""
+        mode = ModeConfig.model_construct(**dict(self.load))
+        usual = "bulkMerge" if self.destination.match_columns and not mode.pre_purge else "bulkImport"
+        shared = {name: getattr(self, name) for name in Loading.model_fields if name not in Entry.model_fields}
+        shared["destination"] = self.destination.model_copy(update={"type": self.destination.type or usual})
+        source = FileSourceConfig.model_construct(path=self.pattern, **dict(self.file))
+        modes = SyncModes.model_construct(mass=mode, incremental=mode)
+        return PipelineConfig.model_construct(source=source, sync_modes=modes, **shared)
+
+
+class DateSource(Model):
+    """Where a row's date is: in a column of its own, or in the row of a control table that the column points at."""
+
+    column: Text
+    runs: bool = False
+    """The column is a lineage column, and the date is the start of that run."""
+    table: Text | None = None
+    key: Text | None = None
+    start: Text | None = None
+
+    @model_validator(mode="after")
+    def _whole_join(self) -> Self:
+        if len({part is None for part in (self.table, self.key, self.start)}) > 1 or (self.runs and self.table):
+            raise ValueError('give "table", "key" and "start" together, or "runs": true, or neither')
+        return self
+
+
+def _date_sources(given: Any) -> Any:
+    listed = given if isinstance(given, list) else [given]
+    return [{"column": one} if isinstance(one, str) else one for one in listed]
+
+
+def _moment(text: Any) -> datetime:
+    try:
+        return datetime.fromisoformat(text)
+    except (TypeError, ValueError):
+        raise ValueError("should be a date such as 2024-12-31") from None
+
+
+Moment = Annotated[
+    datetime, PlainValidator(_moment), PlainSerializer(datetime.isoformat), WithJsonSchema({"type": "string"})
+]
+DateSources = Annotated[
+    list[DateSource], BeforeValidator(_date_sources, json_schema_input_type=str | DateSource | list[str | DateSource])
+]
+
+
+class WritingConfig(Model):
+    format: Annotated[Literal["csv", "parquet"], any_case("csv", "parquet")] = "csv"
+    separator: Separator = ","
+    spreadsheet: bool = False
+    """For CSV that people open: a byte order mark, and a ' before text that would be taken for a formula."""
+
+
+class ExportConfig(FileEntry, WritingConfig):
+    section, command = "exports", "export"
+
+    table: Text
+    connection: Text | None = None
+    """Default: settings.defaultDestination."""
+    template: Text | None = None
+    """A table whose columns are written, in its order."""
+    columns: dict[Text, TypeName] = {}
+    """Other types for some columns."""
+    area: Annotated[Literal["data", "archive"], any_case("data", "archive")] = "data"
+    folder: Folder | None = None
+    """Default: the export's name."""
+    file_name: FileName | None = None
+    """Of a single file. Default: the export's name."""
+    by_month: bool = False
+    date: DateSources = []
+    """The first of these that gives a row a date counts."""
+    min_date: Moment | None = None
+    max_date: Moment | None = None
+    """A date with no time includes its whole day."""
+    undated: Annotated[Literal["fail", "export", "skip"], any_case("fail", "export", "skip")] = "fail"
+    """What becomes of rows that have no date."""
+    registered: bool = Field(False, alias="register")
+    """Enters the files in the register, so that an archive takes them."""
+    process: Process | None = None
+    """What the register files them under. Default: the export's name."""
+    command_timeout: float = Field(3600, ge=0, le=1_000_000)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if not self.date and (self.by_month or self.min_date or self.max_date):
+            raise ValueError('needs "date" for byMonth, minDate and maxDate')
+        if self.by_month and self.file_name:
+            raise ValueError('"fileName" is for a single file. Remove it, or byMonth')
+        if self.spreadsheet and (self.registered or self.area == "archive" or self.format != "csv"):
+            raise ValueError('"spreadsheet" changes text, so it is for CSV that is neither registered nor archived')
+        return self
+
+    @property
+    def source_connection(self) -> str:
+        return str(self.connection)
+
+    @property
+    def reads_a_database(self) -> bool:
+        return True
+
+
+class ArchiveConfig(FileEntry):
+    """With none of the three thresholds, every ingested file is archived. With several, any one is enough."""
+
+    section, command = "archives", "archive"
+
+    process: Process
+    """The feed, the export or the name under which the files are registered."""
+    older_than_days: float | None = Field(None, ge=0, le=36500)
+    keep_months: int | None = Field(None, ge=0, le=1200)
+    """How many months stay, counting this one."""
+    keep_megabytes: float | None = Field(None, ge=0)
+    """The oldest files go until the rest is within this size."""
+    date_column: Text | None = None
+    """The column whose month decides each row's partition. Default: the month of the file."""
+    folder: Folder | None = None
+    """Default: the process."""
+    template: Text | None = None
+    """A table with the types of the files' columns. Default: the feed's."""
+    file: FileConfig = Field(default_factory=FileConfig)
+    """How to read files that were registered by hand. Its `columns` go for every file."""
+    purge_after_days: float | None = Field(None, ge=0, le=36500)
+    """How long the originals stay in the trash. Default: until `files purge`."""
+
+
+FeedConfig = TableFeedConfig

@@ -1,0 +1,58 @@
+"""Config text that may need a secret. A run stores its config, so secrets come from the environment."""
+
+import os
+import re
+from collections.abc import Callable
+from typing import Annotated, Any
+
+from pydantic import AfterValidator
+
+from pipelines import redaction
+from pipelines.config.base import Scalar, Text
+from pipelines.errors import ConfigError
+
+VARIABLE = re.compile(r"\$\{(\w+)\}")
+_SECRET_NAME = r"(?:passw|pwd|secret|token|authoriz|cookie|credential|signature|api.?key|access.?key|\bkey\b|\bsig\b)"
+_SECRET_IN_URL = re.compile(rf"(?i)://[^/:@]*:(?!\$\{{)[^/@]+@|[?&][\w-]*{_SECRET_NAME}[\w-]*=(?!\$\{{)[^&]")
+_ADVICE = "holds a secret, which would be stored with each run. Write ${NAME}, and set NAME in the environment"
+
+
+def _without_secret(address: str) -> str:
+    if _SECRET_IN_URL.search(address):
+        raise ValueError(_ADVICE)
+    return address
+
+
+def _without_secrets(options: dict[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        if re.search(_SECRET_NAME, name, re.IGNORECASE) and not VARIABLE.search(str(value)):
+            raise ValueError(f'"{name}" {_ADVICE}')
+    return options
+
+
+def _variable(text: str) -> str:
+    if not VARIABLE.fullmatch(text):
+        raise ValueError(_ADVICE)
+    return text
+
+
+Address = Annotated[Text, AfterValidator(_without_secret)]
+Secrets = Annotated[dict[Text, Scalar], AfterValidator(_without_secrets)]
+Secret = Annotated[str, AfterValidator(_variable)]
+
+
+def expanded(text: str, place: str, *, secret: bool = False, escape: Callable[[str], str] = str) -> str:
+    """With each ${NAME} read from the environment. A secret is kept out of messages from then on."""
+
+    def value_of(variable: re.Match[str]) -> str:
+        value = os.environ.get(variable[1], "").strip()
+        if not value:
+            raise ConfigError(f"{place} needs {variable[1]} in the environment.")
+        before = text[: variable.start()]
+        is_password = before.endswith(":") and text[variable.end() :].startswith("@")
+        if secret or is_password or "?" in before:
+            redaction.remember(value)
+            return escape(value)
+        return value
+
+    return VARIABLE.sub(value_of, text)

@@ -1,0 +1,204 @@
+"""The config of each kind of source."""
+
+import codecs
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, PlainValidator, SerializeAsAny, model_validator
+
+from pipelines.config.base import ONE_OR_MANY, Model, Scalar, Text, any_case, choose, written_as
+from pipelines.config.secrets import Address, Secrets
+from pipelines.config.transformers import TypeName
+from pipelines.values.dates import strptime_format
+
+# Sources that are no database have no connection of their own, and count against these.
+FILES, WEB = "files", "web"
+
+
+class ParameterConfig(Model):
+    name: Annotated[str, written_as(r"[:@]?[^\W\d]\w*", "a placeholder such as :since or @MinDt")]
+    """The placeholder in the query, such as :since or @MinDt."""
+    source: Annotated[
+        Literal["offset", "until", "static", "runtime"], any_case("offset", "until", "static", "runtime")
+    ] = "offset"
+    format: Annotated[Literal["jdeJulian", "jdeTime", "date"], any_case("jdeJulian", "jdeTime", "date")] | None = None
+    value: Scalar | None = None
+    """The value of a static parameter, or the default of a runtime one."""
+
+    @model_validator(mode="after")
+    def _value_fits_source(self) -> Self:
+        if self.source == "static" and self.value is None:
+            raise ValueError('a static parameter needs a "value"')
+        if self.source in ("offset", "until") and self.value is not None:
+            raise ValueError('"value" would be ignored. Add "source": "static", or remove it')
+        return self
+
+    @property
+    def placeholder(self) -> str:
+        return self.name.lstrip(":@").casefold()
+
+
+class QueryConfig(Model):
+    query: Text | None = None
+    query_file: Text | None = None
+    """A file that holds the query, relative to the config."""
+
+    @model_validator(mode="after")
+    def _one_query(self) -> Self:
+        if self.query is not None and self.query_file is not None:
+            raise ValueError('give "query" or "queryFile", not both')
+        return self
+
+
+class Source(Model):
+    connection: Text
+    parameters: dict[str, ParameterConfig] = {}
+    command_timeout: float = Field(3600, ge=0, le=1_000_000)
+    """Seconds that one query, and so one chunk, may take. 0 is no limit."""
+
+
+class SourceConfig(Source, QueryConfig):
+    """A query on a database."""
+
+    type: Literal["query"] = "query"
+
+    @model_validator(mode="after")
+    def _has_query(self) -> Self:
+        if self.query is None and self.query_file is None:
+            raise ValueError('needs "query" or "queryFile"')
+        return self
+
+
+def _encoding(name: str) -> str:
+    try:
+        "".encode(name)
+    except LookupError:
+        raise ValueError("should be an encoding such as utf-8, utf-16, cp1252 or latin-1") from None
+    return codecs.lookup(name).name
+
+
+def _date_format(text: str) -> str:
+    strptime_format(text)
+    return text
+
+
+Encoding = Annotated[Text, AfterValidator(_encoding)]
+DateFormat = Annotated[Text, AfterValidator(_date_format)]
+Separator = Annotated[
+    str,
+    BeforeValidator(lambda text: "\t" if text in ("tab", "TAB", r"\t") else text),
+    written_as(r'[^\w"\r\n\x00\x80-\U0010ffff]', 'one character such as ",", ";", "|" or "tab"'),
+]
+
+
+class ValuesConfig(Model):
+    columns: dict[Text, TypeName] = {}
+    """Types by column. Default: that of the destination's column, else the one that holds every value."""
+    null_values: Annotated[list[str], ONE_OR_MANY] | None = None
+    """The texts that mean NULL. Default: an empty field with no quotes."""
+    decimal_mark: Literal[".", ","] | None = None
+    date_format: DateFormat | None = None
+    """Such as DD/MM/YYYY. ISO dates are always taken."""
+
+
+class FileConfig(ValuesConfig):
+    """How a file is read. What is left out is taken from the file itself."""
+
+    format: (
+        Annotated[
+            Literal["csv", "tsv", "excel", "parquet", "jsonl"], any_case("csv", "tsv", "excel", "parquet", "jsonl")
+        ]
+        | None
+    ) = None
+    separator: Separator | None = None
+    quoted: bool = True
+    """False if a double quote is just a character."""
+    encoding: Encoding = "utf-8"
+    sheet: Text | Annotated[int, Field(ge=1)] | None = None
+    """A name, or a position from 1. Needed where a workbook has several sheets with cells."""
+    header_row: int | None = Field(None, ge=0, le=1000)
+    """The line of the header. 0 is none, and `columns` then names them all in order."""
+    keep_empty_rows: bool = False
+    """Reads a row of empty fields as NULLs."""
+
+    @model_validator(mode="after")
+    def _has_names(self) -> Self:
+        if self.header_row == 0 and not self.columns:
+            raise ValueError('with no header, "columns" must name the columns in their order')
+        return self
+
+
+class FileSourceConfig(Source, FileConfig):
+    """CSV, TSV, Excel, Parquet or JSON Lines."""
+
+    type: Literal["file"] = "file"
+    connection: Text = FILES
+    path: Address
+    """A file, a glob or a URL."""
+
+
+class PagingConfig(Model):
+    type: Annotated[Literal["page", "offset", "cursor", "link"], any_case("page", "offset", "cursor", "link")]
+    parameter: Text | None = None
+    """The query parameter that takes the page, offset or cursor. Default: named like the type."""
+    start: int | None = Field(None, ge=0)
+    """Default: page 1, offset 0."""
+    size: int | None = Field(None, ge=1)
+    size_parameter: Text = "limit"
+    next: Text | None = None
+    """Where a page holds the next cursor or URL, such as meta.next. Default for link: the Link header."""
+    total: Text | None = None
+    """Where a page holds the count of all records. A run that gets fewer fails."""
+
+    @model_validator(mode="after")
+    def _knows_the_cursor(self) -> Self:
+        if self.type == "cursor" and self.next is None:
+            raise ValueError('cursor paging needs "next": where a page holds the next cursor')
+        return self
+
+
+class RestConfig(ValuesConfig):
+    url: Annotated[Address, written_as(r"(?i)(https?://|\$\{).+", "an http:// or https:// URL")]
+    headers: Secrets = {}
+    """Such as "Authorization": "Bearer ${TOKEN}"."""
+    params: Secrets = {}
+    """Query parameters. {name} stands for the value of a parameter, here and in the URL."""
+    records: Text | None = None
+    """Where a page holds its list, such as data.items. Default: the page itself, or its only list."""
+    paging: PagingConfig | None = None
+    """Default: the Link header, if there is one."""
+    timeout_seconds: float = Field(60, gt=0, le=3600)
+    retries: int = Field(5, ge=0, le=100)
+
+
+class RestSourceConfig(Source, RestConfig):
+    """An HTTP service that answers in JSON."""
+
+    type: Literal["rest"] = "rest"
+    connection: Text = WEB
+
+
+AnySourceConfig = SourceConfig | FileSourceConfig | RestSourceConfig
+_MODELS: dict[str, type[Model]] = {"query": SourceConfig, "file": FileSourceConfig, "rest": RestSourceConfig}
+
+
+def source_type(data: Any) -> str:
+    """As it is written, or as its keys imply."""
+    given = (
+        {key.casefold(): value for key, value in data.items() if value is not None} if isinstance(data, dict) else {}
+    )
+    return str(given.get("type", "file" if "path" in given else "rest" if "url" in given else "query")).casefold()
+
+
+def _by_type(data: Any) -> Any:
+    if isinstance(data, Source):
+        return data
+    name = choose(source_type(data), tuple(_MODELS))
+    if isinstance(data, dict):
+        data = {key: name if re.fullmatch("(?i)type", key) else value for key, value in data.items()}
+    return _MODELS[name].model_validate(data)
+
+
+AnySource = Annotated[
+    AnySourceConfig, PlainValidator(_by_type, json_schema_input_type=AnySourceConfig), SerializeAsAny()
+]

@@ -1,0 +1,1 @@
+"""Writes a table to files: one, or one for each month."""

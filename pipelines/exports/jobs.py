@@ -1,0 +1,229 @@
+"""The jobs of an export. Each chunk writes one draft, and the publish owes the moves that put them in place."""
+
+import time
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+
+from pipelines import names
+from pipelines.config.lifecycle import ExportConfig
+from pipelines.config.sources import FileConfig
+from pipelines.config.transformers import column_type
+from pipelines.engines.destination import Access
+from pipelines.engines.failures import check_names
+from pipelines.errors import SyncError
+from pipelines.exports.layout import Layout
+from pipelines.exports.selection import Period, Selection
+from pipelines.files import storage
+from pipelines.files.places import Stamp
+from pipelines.files.writing import parquet_type, write_file
+from pipelines.ledger import Books
+from pipelines.ledger.files import File, FileStatus, Move, new_file_id
+from pipelines.names import counted
+from pipelines.runs import file_runs
+from pipelines.runs.attempt import Attempt
+from pipelines.runs.points import Point
+from pipelines.runs.request import FileOrder, adapter
+from pipelines.runs.streaming import watched
+from pipelines.sources.base import Source
+from pipelines.values.convert import convert
+from pipelines.values.rows import Rows
+from pipelines.values.types import Column, ColumnType, Kind
+
+_BATCH_ROWS = 50_000
+
+
+class _Export:
+    def __init__(self, attempt: Attempt) -> None:
+        order = FileOrder.of(attempt.run)
+        assert isinstance(order.entry, ExportConfig)
+        self.config, self.process = order.entry, order.process
+        self.selection = Selection(attempt.config, attempt.run.pipeline, self.config, attempt.reads_from)
+        self.layout = Layout(self.config, order.request, self.selection.zone)
+        self.area = storage.area(attempt.config, self.config.area)
+
+    def earlier_files(self) -> dict[str, tuple[str, Stamp]]:
+        """By path, the month and the stamp of each file that an earlier run wrote for this period."""
+        layout = self.layout
+        listed = (self.area / layout.folder).files() if self.config.by_month else {}
+        months = {path: month for path in listed if (month := layout.month_of(path)) is not None}
+        return {
+            f"{layout.folder}/{path}": (month, listed[path]) for path, month in months.items() if layout.covers(month)
+        }
+
+
+def plan(attempt: Attempt) -> None:
+    started = time.perf_counter()
+    file_runs.tidy(attempt)
+    export = _Export(attempt)
+    config, period = export.config, export.layout.period
+    columns = _columns(export)
+    counts = export.selection.count_by_month(period) if config.by_month or period != Period() else None
+    if counts and counts[""] and config.undated == "fail":
+        raise SyncError(
+            f'{config.table} has {counted(counts[""], "row")} with no date. Set "undated" to export or skip.'
+        )
+    skipped = counts.pop("", 0) if counts and config.undated == "skip" else 0
+    if counts is not None and config.by_month:
+        parts: list[dict[str, Any]] = [{"month": month, "rows": rows} for month, rows in sorted(counts.items())]
+        if not attempt.request.force:
+            _guard_earlier_files(export, set(counts))
+    else:
+        parts = [{"month": None, "rows": counts.total() if counts else 0}]
+    attempt.count_step("plan", 0, started)
+    file_runs.begin_chunks(attempt, {"columns": list(map(asdict, columns)), "skipped": skipped}, parts)
+
+
+def _columns(export: _Export) -> list[Column]:
+    config, chosen = export.config, export.selection.chosen()
+    with closing(export.selection.rows(None, undated=False)) as source:
+        types = dict(zip(chosen, (column.type for column in source.columns()), strict=True))
+    for name, declared in config.columns.items():
+        types[names.require(name, types, wanted_by="columns", place="the export")] = column_type(declared)
+    shape = parquet_type if config.format == "parquet" else _csv_type
+    return [Column(name, shape(given), origin=chosen[name]) for name, given in types.items()]
+
+
+def _csv_type(given: ColumnType) -> ColumnType:
+    return ColumnType(Kind.DECIMAL, given.size, given.scale) if given.kind is Kind.DECIMAL else parquet_type(given)
+
+
+def _guard_earlier_files(export: _Export, months: set[str]) -> None:
+    for path, (month, _) in export.earlier_files().items():
+        if export.layout.narrows(month):
+            raise SyncError(
+                f"These dates hold only a part of {month}, and would replace {path}. "
+                "Give whole months, or pass --force."
+            )
+        # Rows are often deleted from a table because they are in the archive.
+        if month not in months and (export.config.area == "archive" or not months):
+            raise SyncError(
+                f"{export.config.table} no longer has the rows of {path}. "
+                "Set minDate to keep that file, or pass --force to remove it."
+            )
+
+
+def write(attempt: Attempt) -> None:
+    export, part = _Export(attempt), attempt.job.key_range or {}
+    month, period = part["month"], export.layout.period
+    columns: list[Column] = adapter(list[Column]).validate_python((attempt.run.plan or {})["columns"])
+    if month is None:
+        is_bounded = period != Period()
+        rows = export.selection.rows(
+            period if is_bounded else None, undated=is_bounded and export.config.undated == "export"
+        )
+    else:
+        rows = export.selection.rows(export.layout.period_of(month) if month else None, undated=not month)
+    draft = file_runs.draft_path(attempt)
+    with closing(rows) as source:
+        written = write_file(export.area / draft, export.config, columns, _typed(attempt, export, source, columns))
+    if attempt.rows_read < part["rows"]:
+        raise SyncError(
+            f"{export.layout.path(month)} was to have {part['rows']:,} rows, "
+            f"but the table now gives {attempt.rows_read:,}. "
+            "Rows were removed or given another date during the export, so export again."
+        )
+    file_runs.record_chunk(attempt, {"draft": draft, **asdict(written)})
+
+
+def _typed(attempt: Attempt, export: _Export, source: Source, columns: list[Column]) -> Iterator[pa.RecordBatch]:
+    given = source.columns()
+    check_names(
+        export.config.source_connection,
+        [replace(one, name=str(one.origin)) for one in columns],
+        [one.name for one in given],
+    )
+    for batch in watched(attempt, source.name, source.batches(given, None, _BATCH_ROWS), len):
+        rows = Rows.of(batch)
+        # A database's own text for a value is exact, also for one such as infinity that has no other form.
+        as_sent = {
+            one.origin for one in columns if one.type.kind is Kind.TEXT and batch[one.origin].type == pa.string()
+        }
+        rows.decode(
+            [one for one in given if one.name not in as_sent or one.type.kind is Kind.TEXT], source.engine.decode
+        )
+        arrays = [
+            rows.converted(str(one.origin), partial(convert, target=one.type), f" ({one.type})") for one in columns
+        ]
+        if rows.problems:
+            raise SyncError(
+                f'{next(iter(rows.problems.values())).reason}. Give it another type in "columns", such as text.'
+            )
+        yield pa.record_batch(arrays, [column.name for column in columns])
+
+
+def publish(attempt: Attempt) -> None:
+    export = _Export(attempt)
+    area, earlier = export.config.area, export.earlier_files()
+    with attempt.transaction(Access.PUBLISH) as books:
+        chunks = {(job.key_range or {})["month"]: job for job in books.jobs.chunks(attempt.run.id)}
+        paths = {export.layout.path(month): month for month in chunks}
+        for file in books.files.find(export.process, [FileStatus.INGESTED, FileStatus.ARCHIVED]):
+            if file.area == area and file.path in (*paths, *earlier):
+                _retire(books, file)
+        for path in earlier.keys() - paths.keys():
+            books.files.owe(export.process, Move(area, path, stamp=str(earlier[path][1])))
+        for path, month in paths.items():
+            result = chunks[month].result or {}
+            if (export.area / result["draft"]).stamp() is None:
+                raise SyncError(
+                    f"The draft of {path} is not in {export.area}. All workers must share the storage areas."
+                )
+            books.files.owe(export.process, Move(area, result["draft"], area, path))
+            if export.config.registered or area == "archive":
+                _register(attempt, books, export, month, result, chunks[month].rows_read)
+        attempt.reach(Point.MID_PUBLISH)
+        skipped = (attempt.run.plan or {})["skipped"]
+        notes = [f"Left out: {counted(skipped, 'row')} with no date."] * bool(skipped)
+        notes += [f"Removed: {path}" for path in sorted(earlier.keys() - paths.keys())]
+        file_runs.report(books, attempt.run.id, files=[f"{area}/{path}" for path in paths], notes=notes)
+        file_runs.hand_to_finish(attempt, books)
+        attempt.reach(Point.BEFORE_PUBLISH_COMMIT)
+    attempt.reach(Point.AFTER_PUBLISH_COMMIT)
+
+
+def _retire(books: Books, file: File) -> None:
+    """One that was restored still answers for its Parquet."""
+    if file.details.get("archives"):
+        books.files.change(file, FileStatus.ARCHIVED_AND_PURGED, area=None, path=None)
+    else:
+        books.files.remove(file)
+
+
+def _register(
+    attempt: Attempt, books: Books, export: _Export, month: str | None, result: dict[str, Any], rows: int
+) -> None:
+    config, path = export.config, export.layout.path(month)
+    columns: list[Column] = adapter(list[Column]).validate_python((attempt.run.plan or {})["columns"])
+    types = {column.name: str(column.type) for column in columns}
+    reading = FileConfig.model_construct(
+        format=config.format,
+        separator=config.separator,
+        header_row=1,
+        keep_empty_rows=True,
+        decimal_mark=".",
+        columns=types,
+    )
+    details = {"reading": reading.model_dump(by_alias=True), "month": month, "identity": export.layout.identity(month)}
+    status = FileStatus.ARCHIVED if config.area == "archive" else FileStatus.INGESTED
+    file = File(
+        *(
+            new_file_id(),
+            export.process,
+            path.rpartition("/")[2],
+            config.area,
+            path,
+            result["size"],
+            result["checksum"],
+        ),
+        status=status,
+        received_at=books.session.now(),
+        run_id=attempt.run.id,
+        row_count=rows,
+        details=details,
+    )
+    books.files.enter(file)

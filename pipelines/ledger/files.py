@@ -1,0 +1,190 @@
+"""The register of files. A change of place commits here first, as a move, and is carried out afterwards."""
+
+import uuid
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from enum import StrEnum
+from typing import Any
+
+import sqlalchemy as sa
+
+from pipelines.errors import FencedError
+from pipelines.ledger.book import Book
+from pipelines.ledger.runs import Run
+from pipelines.ledger.tables import files, loads, moves
+
+
+class FileStatus(StrEnum):
+    RECEIVED = "RECEIVED"
+    VALIDATED = "VALIDATED"
+    READY_FOR_INGESTION = "READY_FOR_INGESTION"
+    INGESTED = "INGESTED"
+    ARCHIVED_AND_TRASHED = "ARCHIVED_AND_TRASHED"
+    ARCHIVED_AND_PURGED = "ARCHIVED_AND_PURGED"
+    # It is in the archive itself, and has no original.
+    ARCHIVED = "ARCHIVED"
+    FAILED = "FAILED"
+    DUPLICATE = "DUPLICATE"
+
+
+UNLOADED = (FileStatus.RECEIVED, FileStatus.VALIDATED, FileStatus.READY_FOR_INGESTION)
+SET_ASIDE = (FileStatus.FAILED, FileStatus.DUPLICATE)
+TIME_OF = {
+    FileStatus.RECEIVED: "received_at",
+    FileStatus.VALIDATED: "validated_at",
+    FileStatus.READY_FOR_INGESTION: "ready_at",
+    FileStatus.INGESTED: "ingested_at",
+    FileStatus.ARCHIVED_AND_TRASHED: "archived_at",
+    FileStatus.ARCHIVED_AND_PURGED: "purged_at",
+    FileStatus.ARCHIVED: "archived_at",
+    FileStatus.FAILED: "set_aside_at",
+    FileStatus.DUPLICATE: "set_aside_at",
+}
+
+
+def files_claim(process: str) -> str:
+    """A run holds this while it moves the files of a process."""
+    return f"the files of {process}"
+
+
+def new_file_id() -> str:
+    return uuid.uuid4().hex[:12]
+
+
+@dataclass(frozen=True)
+class File:
+    id: str
+    process: str
+    # As it arrived, or was written.
+    name: str
+    # Both are None once it is gone.
+    area: str | None
+    path: str | None
+    size: int
+    checksum: str
+    status: str
+    received_at: datetime
+    reason: str | None = None
+    run_id: str | None = None
+    row_count: int | None = None
+    sequence_number: int | None = None
+    validated_at: datetime | None = None
+    ready_at: datetime | None = None
+    ingested_at: datetime | None = None
+    archived_at: datetime | None = None
+    purged_at: datetime | None = None
+    set_aside_at: datetime | None = None
+    # stamp: what it was like in the inbox. reading: its FileConfig. month: that of an export's rows.
+    # home: its path in the data area. archives: the path, rows and checksum of each Parquet file made of it.
+    details: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def own_path(self) -> str:
+        """One that no other file has, with the name's endings kept."""
+        stem, dot, endings = self.name.rpartition("/")[2].partition(".")
+        return f"{self.process}/{stem[:150]}.{self.id}{dot}{endings[-60:]}"
+
+
+@dataclass(frozen=True)
+class Move:
+    area: str
+    path: str
+    # With no target, the file is deleted.
+    to_area: str | None = None
+    to_path: str | None = None
+    # The file is left alone if it is no longer like this, because it is then another one of the same name.
+    stamp: str | None = None
+
+
+class Files(Book):
+    def _where(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[File]:
+        query = sa.select(files).where(*conditions).order_by(files.c.received_at.desc()).limit(limit)
+        return [File(**row) for row in self._sql.execute(query).mappings()]
+
+    def enter(self, file: File) -> File:
+        entered = replace(file, **{TIME_OF[FileStatus(file.status)]: file.received_at})  # type: ignore[arg-type]
+        self._sql.execute(sa.insert(files).values(vars(entered)))
+        return entered
+
+    def get(self, file_id: str) -> File:
+        return self._where(files.c.id == file_id)[0]
+
+    def find(
+        self,
+        process: str | None = None,
+        statuses: Collection[str] = (),
+        *,
+        run_id: str | None = None,
+        since: datetime | None = None,
+        limit: int | None = None,
+    ) -> list[File]:
+        """Newest first."""
+        conditions = [files.c.process == process] * (process is not None) + [files.c.run_id == run_id] * bool(run_id)
+        conditions += [files.c.status.in_(statuses)] * bool(statuses) + (
+            [files.c.received_at >= since] if since else []
+        )
+        return self._where(*conditions, limit=limit)
+
+    def first_alike(self, file: File) -> File | None:
+        """Another file of the process with this content, which is loaded or about to be."""
+        taken = files.c.status.not_in([FileStatus.RECEIVED, *SET_ASIDE])
+        alike = self._where(
+            files.c.process == file.process, files.c.checksum == file.checksum, files.c.id != file.id, taken
+        )
+        return alike[-1] if alike else None
+
+    def count_failed(self, process: str) -> int:
+        """Those that still wait for somebody."""
+        failed = (files.c.process == process, files.c.status == FileStatus.FAILED, files.c.area.is_not(None))
+        return self._sql.execute(sa.select(sa.func.count()).where(*failed)).scalar_one()
+
+    def change(self, file: File, status: FileStatus | None = None, **values: Any) -> File:
+        """Only from the status that the caller saw, so no step can happen twice."""
+        if status:
+            values = {"status": status, TIME_OF[status]: self._session.now(), **values}
+        row = self._changed(files, [files.c.id == file.id], values, [files.c.status == file.status])
+        if row is None:
+            raise FencedError(f"{file.name} is no longer {file.status}.")
+        return File(**row)
+
+    def relocate(
+        self,
+        file: File,
+        status: FileStatus | None,
+        area: str | None,
+        path: str | None = None,
+        stamp: str | None = None,
+        **values: Any,
+    ) -> File:
+        """By default to its own path. With no area it is deleted."""
+        path = area and (path or file.own_path)
+        if file.area and file.path and (file.area, file.path) != (area, path):
+            stamp = file.details["stamp"] if file.area == "inbox" else stamp
+            self.owe(file.process, Move(file.area, file.path, area, path, stamp))
+        return self.change(file, status, area=area, path=path, **values)
+
+    def ingested(self, run: Run, rows: int, **details: Any) -> None:
+        """In the transaction that publishes the rows of the run's file, which is why a file counts once."""
+        file = replace(self.get(str(run.file_id)), status=FileStatus.READY_FOR_INGESTION)
+        self.change(file, FileStatus.INGESTED, run_id=run.id, row_count=rows, details=file.details | details)
+
+    def remove(self, file: File) -> None:
+        self._sql.execute(sa.delete(files).where(files.c.id == file.id))
+
+    def owe(self, process: str, move: Move) -> None:
+        last = self._sql.execute(sa.select(sa.func.max(moves.c.turn)).where(moves.c.process == process)).scalar() or 0
+        self._sql.execute(sa.insert(moves).values(id=uuid.uuid4().hex, process=process, turn=last + 1, move=vars(move)))
+
+    def owed(self, process: str | None = None, limit: int | None = None) -> dict[str, Move]:
+        """By their ids, in their order."""
+        ours = [moves.c.process == process] * (process is not None)
+        rows = self._sql.execute(sa.select(moves.c.id, moves.c.move).where(*ours).order_by(moves.c.turn).limit(limit))
+        return {row.id: Move(**row.move) for row in rows}
+
+    def settle(self, move_id: str) -> None:
+        self._sql.execute(sa.delete(moves).where(moves.c.id == move_id))
+
+    def note_load(self, run: Run) -> None:
+        load = {"run_id": run.id, "pipeline": run.pipeline, "started_at": run.started_at, "file_id": run.file_id}
+        self._sql.execute(sa.insert(loads).values(load))

@@ -1,0 +1,1 @@
+"""Keeps the storage areas and the register of files in agreement."""

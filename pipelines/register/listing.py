@@ -1,0 +1,110 @@
+"""What the register says, and where the storage areas disagree with it."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import datetime
+from fnmatch import fnmatchcase
+from typing import Any
+
+from pydantic.alias_generators import to_camel
+
+from pipelines.config.config import Config
+from pipelines.config.lifecycle import Area
+from pipelines.files import storage
+from pipelines.ledger import Ledger, ledger_for
+from pipelines.ledger.files import TIME_OF, File
+
+
+@dataclass(frozen=True)
+class Filter:
+    # Each is a file's id, or a pattern for its name.
+    names: Collection[str] = ()
+    process: str | None = None
+    statuses: Collection[str] = field(default_factory=tuple)
+    run_id: str | None = None
+    since: datetime | None = None
+
+    def takes(self, file: File) -> bool:
+        name = file.name.casefold()
+        return not self.names or any(
+            one in (file.id, file.name) or fnmatchcase(name, one.casefold()) for one in self.names
+        )
+
+
+def ledger_of_process(config: Config, process: str) -> Ledger:
+    return ledger_for(config, config.register_connection(process))
+
+
+def _ledgers(config: Config) -> list[Ledger]:
+    filers = [name for name in config.entries if name not in config.pipelines]
+    connections = [*map(config.ledger_connection, filers)]
+    if config.settings.default_destination in (*config.destinations, *config.connections):
+        connections.append(config.settings.default_destination)
+    return [ledger for connection in dict.fromkeys(connections) if (ledger := ledger_for(config, connection)).exists()]
+
+
+def find_files(config: Config, wanted: Filter, limit: int | None = None) -> list[File]:
+    """Newest first."""
+    found: list[File] = []
+    for ledger in _ledgers(config):
+        with ledger.reading() as books:
+            most = None if wanted.names else limit
+            found += books.files.find(
+                wanted.process, wanted.statuses, run_id=wanted.run_id, since=wanted.since, limit=most
+            )
+    return sorted(filter(wanted.takes, found), key=lambda file: (file.received_at, file.name), reverse=True)[:limit]
+
+
+@dataclass(frozen=True)
+class Orphan:
+    # unregistered, missing or changed.
+    problem: str
+    area: str
+    path: str
+    file: File | None = None
+
+
+def holdings(file: File) -> Iterator[tuple[str, str, int]]:
+    """The area, path and size of all that the register says is there of a file."""
+    if file.area and file.path:
+        yield file.area, file.path, file.size
+    yield from ((Area.ARCHIVE, part["path"], part["size"]) for part in file.details.get("archives", ()))
+
+
+def is_hidden(path: str) -> bool:
+    return any(part.startswith(".") for part in path.split("/"))
+
+
+def orphans(config: Config) -> list[Orphan]:
+    """The inbox's own files are nobody's yet. A file that a run is about to move is in order in either place."""
+    stored = {(area, path): stamp.size for area in Area for path, stamp in storage.area(config, area).files().items()}
+    moving = set()
+    for ledger in _ledgers(config):
+        with ledger.reading() as books:
+            for move in books.files.owed().values():
+                moving |= {(move.area, move.path), (move.to_area, move.to_path)}
+    found, known = [], set(moving)
+    for file in find_files(config, Filter()):
+        for area, path, size in holdings(file):
+            known.add((area, path))
+            if (area, path) not in moving and (there := stored.get((Area(area), path))) != size:
+                found.append(Orphan("missing" if there is None else "changed", area, path, file))
+    strays = [
+        (area, path)
+        for area, path in stored
+        if area != Area.INBOX and (area, path) not in known and not is_hidden(path)
+    ]
+    return found + [Orphan("unregistered", area, path) for area, path in strays]
+
+
+def file_report(file: File) -> dict[str, Any]:
+    times = {to_camel(column): getattr(file, column) for column in TIME_OF.values()}
+    return {
+        **{
+            to_camel(name): getattr(file, name)
+            for name in ("id", "name", "process", "status", "reason", "area", "path", "size", "checksum", "run_id")
+        },
+        "rows": file.row_count,
+        **{name: moment and moment.isoformat(timespec="microseconds") for name, moment in times.items()},
+        "archives": [part["path"] for part in file.details.get("archives", ())],
+    }

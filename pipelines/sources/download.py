@@ -1,0 +1,67 @@
+"""What came over HTTP, kept from a run's plan to its one chunk so that it is fetched once."""
+
+import atexit
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from tempfile import TemporaryFile
+from typing import IO
+
+from pipelines.files.http import Client, parse_url, shown
+from pipelines.sources.base import Piece
+
+# A run that fails after its plan leaves one behind. They have no name, so they go with the process.
+_MOST_KEPT = 16
+_kept: dict[object, IO[bytes]] = {}
+_lock = threading.Lock()
+
+
+class Download:
+    can_split = False
+
+    def __init__(self, name: str, fetch: Callable[[IO[bytes]], object], key: object | None, *, keep: bool) -> None:
+        """A chunk in another process than its plan finds nothing under the key, and fetches again."""
+        self._name, self._fetch, self._key, self._keep = name, fetch, key, keep
+
+    def pieces(self) -> list[Piece]:
+        return [Piece("", "")]
+
+    def name_of(self, piece: Piece) -> str:
+        return self._name
+
+    @contextmanager
+    def reading(self, piece: Piece) -> Iterator[IO[bytes]]:
+        with _lock:
+            kept = _kept.pop(self._key, None)
+        stream = kept or TemporaryFile()  # noqa: SIM115
+        try:
+            if kept is None:
+                self._fetch(stream)
+            stream.seek(0)
+            yield stream
+        except BaseException:
+            stream.close()
+            raise
+        with _lock:
+            _kept[self._key] = stream
+            for key in list(_kept)[:-_MOST_KEPT] if self._keep else [self._key]:
+                _kept.pop(key).close()
+
+
+def _forget() -> None:
+    with _lock:
+        while _kept:
+            _kept.popitem()[1].close()
+
+
+atexit.register(_forget)
+
+
+def file_at(address: str, key: object, *, keep: bool) -> Download:
+    url = parse_url(address)
+
+    def fetch(into: IO[bytes]) -> None:
+        with closing(Client(url, {})) as client:
+            client.download(url, into)
+
+    return Download(shown(url), fetch, key, keep=keep)

@@ -1,0 +1,173 @@
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
+from typing import IO, Protocol
+
+import pyarrow as pa
+
+from pipelines import names
+from pipelines.config.sources import FileConfig
+from pipelines.config.transformers import column_type
+from pipelines.errors import BadFileError, SyncError
+from pipelines.files import limits
+from pipelines.files.json_records import JsonLinesFile
+from pipelines.files.opening import naming, table_file
+from pipelines.files.places import Place
+from pipelines.files.table_file import POSITION, TableFile
+from pipelines.sources.base import Part, Piece, Source, Split
+from pipelines.sources.expectation import Expectation
+from pipelines.sources.survey import Survey, TextDecoder
+from pipelines.values.types import Column, ColumnType, Kind
+
+_SIDE_FILES = (".", "~$", "_")
+
+
+class Files(Protocol):
+    """Where a source's bytes are."""
+
+    # Whether another process can read a span of a file.
+    can_split: bool
+
+    def pieces(self) -> list[Piece]:
+        """Each file, whole."""
+
+    def name_of(self, piece: Piece) -> str: ...
+
+    def reading(self, piece: Piece) -> AbstractContextManager[IO[bytes]]: ...
+
+
+class StoredFiles:
+    can_split = True
+
+    def __init__(self, place: Place, literal_start: str = "", name: str | None = None) -> None:
+        """With a `name`, the place is one file that is known by that name, and no glob."""
+        self._place, self._literal_start, self._name = place, literal_start, name
+
+    def pieces(self) -> list[Piece]:
+        places = [self._place] if self._name else self._place.matches(self._literal_start)
+        places = [place for place in places if place == self._place or not place.name.startswith(_SIDE_FILES)]
+        if len(places) > limits.FILES:
+            raise SyncError(f"{self._place} matches more than {limits.FILES:,} files, which is the limit.")
+        pieces = [Piece(place.path, str(stamp)) for place in places if (stamp := place.stamp())]
+        if not pieces:
+            raise SyncError(f"There is no file at {self._place}.")
+        return pieces
+
+    def name_of(self, piece: Piece) -> str:
+        return self._name or piece.path.removeprefix(f"{self._literal_start}/" if self._literal_start else "")
+
+    @contextmanager
+    def reading(self, piece: Piece) -> Iterator[IO[bytes]]:
+        place = replace(self._place, path=piece.path)
+
+        def check() -> None:
+            if str(place.stamp()) != piece.stamp:
+                raise SyncError(f"{self.name_of(piece)} changed during the run. Run again once it is complete.")
+
+        check()
+        with place.reading() as stream:
+            yield stream
+        check()
+
+
+class FileSource(Source):
+    def __init__(
+        self, name: str, files: Files, config: FileConfig, expect: Callable[[], Expectation], *, inferring: bool = True
+    ) -> None:
+        self.name, self.engine = name, TextDecoder()
+        self._files, self._config, self._expect, self._inferring = files, config, expect, inferring
+        self._pieces: list[Piece] = []
+        self._interrupted = False
+
+    @contextmanager
+    def _opened(self, piece: Piece, known: Sequence[str]) -> Iterator[TableFile]:
+        name = self._files.name_of(piece)
+        with self._files.reading(piece) as stream, naming(name, self._config.encoding):
+            yield table_file(stream, name, self._config, known)
+
+    def _watched(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        for batch in batches:
+            if self._interrupted:
+                raise SyncError("The read was stopped.")
+            yield batch
+
+    def columns(self) -> list[Column]:
+        expectation, self._pieces = self._expect(), self._files.pieces()
+        survey = Survey(self._config, expectation, inferring=self._inferring)
+        found: list[str] = []
+        typed: dict[str, ColumnType] = {}
+        for piece in self._pieces:
+            with self._opened(piece, [*found, *(name for name in expectation.names if name not in found)]) as file:
+                sparse = isinstance(file, JsonLinesFile)
+                survey.usual_marks.add(file.usual_mark)
+                survey.has_numbers |= file.has_numbers
+                if file.types is None:
+                    survey.look_at(self._watched(file.batches()), whole=sparse)
+                if found and not sparse:
+                    _require_same(file.names, found, self._files.name_of(self._pieces[0]))
+                found += [name for name in file.names if name not in found]
+                typed = {
+                    name: _holding(name, typed.get(name, own), own) for name, own in (file.types or {}).items()
+                } or typed
+        found += expectation.absent(found) if sparse else []
+        if not found:
+            raise BadFileError(
+                f'{self._files.name_of(piece)} has no record to learn the columns from. List them in "columns".'
+            )
+        for name in self._config.columns:
+            names.require(name, found, wanted_by="columns", place=self._files.name_of(piece))
+        if not typed:
+            return survey.columns(found)
+        declared = {str(names.find(name, found)): column_type(text) for name, text in self._config.columns.items()}
+        return [Column(name, declared.get(name, typed[name]), origin=name) for name in found]
+
+    def split(self, column: str | None, candidates: Sequence[str], rows: int) -> Split:
+        pieces, known = [], self._expect().names
+        for piece in self._pieces if self._files.can_split else ():
+            with self._opened(piece, known) as file:
+                pieces += [replace(piece, span=span) for span in file.spans(rows)] or [piece]
+        parted = f", in parts of about {rows:,} rows" if len(pieces) > len(self._pieces) else ", whole"
+        return Split(names.counted(len(self._pieces), "file") + parted, pieces=pieces)
+
+    def batches(self, columns: Sequence[Column], part: Part | None, rows: int) -> Generator[pa.RecordBatch]:
+        planned = [column.name for column in columns]
+        for piece in [part] if isinstance(part, Piece) else self._files.pieces():
+            with self._opened(piece, planned) as file:
+                unit = f"{self._files.name_of(piece)}, {file.position_name}"
+                for batch in self._watched(file.batches(piece.span)):
+                    _require_same(file.names, planned, "the run's plan", sparse=isinstance(file, JsonLinesFile))
+                    arranged = _arranged(batch, planned, unit)
+                    yield from (arranged[start : start + rows] for start in range(0, len(batch), rows))
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def close(self) -> None:
+        """Each read closes its own file."""
+
+
+def _arranged(batch: pa.RecordBatch, planned: Sequence[str], unit: str) -> pa.RecordBatch:
+    given = dict(zip(batch.schema.names, batch.columns, strict=True))
+    columns = [given[name] if name in given else pa.nulls(len(batch), pa.string()) for name in planned]
+    return pa.record_batch([*columns, given[POSITION]], [*planned, POSITION]).replace_schema_metadata({POSITION: unit})
+
+
+def _require_same(given: Sequence[str], wanted: Sequence[str], other: str, *, sparse: bool = False) -> None:
+    if difference := differences(given, [] if sparse else wanted, wanted):
+        raise BadFileError(f"Its columns differ from those of {other}: {difference}.")
+
+
+def differences(given: Sequence[str], needed: Sequence[str], allowed: Sequence[str]) -> str:
+    sides = {
+        "lacks": [name for name in needed if name not in given],
+        "also has": [name for name in given if name not in allowed],
+    }
+    return ", and ".join(f"it {verb} {names.listing(found)}" for verb, found in sides.items() if found)
+
+
+def _holding(name: str, one: ColumnType, other: ColumnType) -> ColumnType:
+    if one.holds(other) or other.holds(one):
+        return one if one.holds(other) else other
+    if {one.kind, other.kind} <= {Kind.INTEGER, Kind.DECIMAL}:
+        return ColumnType(Kind.DECIMAL)
+    raise BadFileError(f'Column "{name}" is {other} here, but {one} in an earlier file.')

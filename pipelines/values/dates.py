@@ -1,0 +1,112 @@
+"""Dates and times as people write them, one value at a time."""
+
+import re
+from contextlib import suppress
+from datetime import date, datetime
+
+DAY_FIRST, MONTH_FIRST = "DMY", "MDY"
+_TOKENS = {
+    "YYYY": "%Y",
+    "YY": "%y",
+    "MMMM": "%B",
+    "MMM": "%b",
+    "MON": "%b",
+    "MM": "%m",
+    "M": "%m",
+    "DD": "%d",
+    "D": "%d",
+}
+_MONTHS = "january february march april may june july august september october november december"
+_MONTH_BY_NAME = {
+    name[:length]: number for number, name in enumerate(_MONTHS.split(), 1) for length in (3, 4, len(name))
+}
+_CLOCK = r"(\d\d?):(\d\d)(?::(\d\d)(?:[.,](\d+))?)?\s?([ap]m)?\s?(Z|UTC|[+-]\d\d(?::?\d\d)?)?"
+_WITH_CLOCK = re.compile(rf"(.+?)(?:T|,?\s+)({_CLOCK})", re.IGNORECASE)
+_NUMERIC = re.compile(r"(\d{1,4})([./-]) ?(\d\d?)\2 ?(\d{1,4})")
+_DAY_THEN_NAME = re.compile(
+    r"(?P<day>\d\d?)\.?[ /-]?(?P<month>[a-z]{3,9})\.?,?[ /-]?(?P<year>\d{4}|\d\d)", re.IGNORECASE
+)
+_NAME_THEN_DAY = re.compile(r"(?P<month>[a-z]{3,9})\.? (?P<day>\d\d?),? (?P<year>\d{4})", re.IGNORECASE)
+
+
+class UnclearDateError(ValueError):
+    """It is a date, but only a dateFormat can say which."""
+
+
+def strptime_format(date_format: str) -> str | None:
+    """None for a format that gives only the order of day and month."""
+    if date_format.upper() in (DAY_FIRST, MONTH_FIRST):
+        return None
+    spelled = date_format
+    if "%" not in date_format:
+        day = re.split(r"(?i)[ T]H", date_format)[0].upper()
+        spelled = re.sub("|".join(_TOKENS), lambda token: _TOKENS[token[0]], day)
+    with suppress(ValueError, re.error):
+        if datetime.strptime(f"{datetime(2003, 11, 24):{spelled}}", spelled).date() == date(2003, 11, 24):
+            return spelled
+    raise ValueError("should have a year, a month and a day, such as DD/MM/YYYY, DD-MMM-YY, YYYYMMDD or %d.%m.%Y")
+
+
+def iso_clock(text: str) -> str:
+    found = re.fullmatch(_CLOCK, text, re.IGNORECASE)
+    if found is None or (found[5] and not 1 <= int(found[1]) <= 12):
+        raise ValueError(text)
+    hour, minute, second, fraction, half, zone = found.groups("")
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    return f"{hours:02}:{minute}:{second or '00'}{fraction and '.'}{fraction}{zone.upper().replace('UTC', 'Z')}"
+
+
+def iso_moment(text: str, date_format: str, pattern: str | None) -> str:
+    """`pattern` is the format's `strptime_format`. Raises ValueError for what is no date."""
+    if pattern and re.search("%[HI]", pattern):
+        with suppress(ValueError):
+            return datetime.strptime(text, pattern).isoformat(" ")
+    both = _WITH_CLOCK.fullmatch(text)
+    day = _day(both[1] if both else text, date_format.upper(), pattern).isoformat()
+    return f"{day} {iso_clock(both[2])}" if both else day
+
+
+def _day(text: str, order: str, pattern: str | None) -> date:
+    if pattern:
+        with suppress(ValueError):
+            # Without separators, strptime would read 2026131 as it pleases.
+            if not text.isdigit() or len(text) == len(f"{date(2003, 11, 24):{pattern}}"):
+                return datetime.strptime(text, pattern).date()
+        return date.fromisoformat(text if re.fullmatch(r"\d{4}-\d\d-\d\d", text) else "")
+    if numeric := _NUMERIC.fullmatch(text):
+        return _numeric_day(*numeric.groups(), order=order)
+    if named := _DAY_THEN_NAME.fullmatch(text) or _NAME_THEN_DAY.fullmatch(text):
+        month = _MONTH_BY_NAME.get(named["month"].lower(), 0)
+        return _with_century(date(int(named["year"].rjust(4, "2")), month, int(named["day"])), named["year"])
+    return date.fromisoformat(text if re.fullmatch(r"\d{8}", text) else "")
+
+
+def _with_century(day: date, year: str) -> date:
+    if len(year) < 4:
+        raise UnclearDateError("has no century")
+    return day
+
+
+def _numeric_day(first: str, separator: str, second: str, last: str, *, order: str = "") -> date:
+    if len(first) == 4:
+        return date(int(first), int(second), int(last))
+    if len(last) != 4:
+        # 1.2.10 is a version rather than a date.
+        if len(last) != 2 or (separator == "." and len(first + second) < 4):
+            raise ValueError(last)
+        raise UnclearDateError("has no century")
+    order = order or _order_of(int(first), separator, int(second))
+    if not order and int(first) != int(second):
+        raise UnclearDateError("could have its day or its month first")
+    day, month = (second, first) if order == MONTH_FIRST else (first, second)
+    return date(int(last), int(month), int(day))
+
+
+def _order_of(first: int, separator: str, second: int) -> str:
+    return MONTH_FIRST if second > 12 else DAY_FIRST if first > 12 or separator == "." else ""
+
+
+def order_shown(text: str) -> str:
+    """The order of day and month, if this date can have only one."""
+    found = _NUMERIC.match(text)
+    return _order_of(int(found[1]), found[2], int(found[3])) if found and len(found[4]) == 4 else ""

@@ -1,0 +1,184 @@
+"""The commands on the register of files."""
+
+import re
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import Annotated
+from zoneinfo import ZoneInfo
+
+import typer
+
+from pipelines import names
+from pipelines.archives.choosing import due_for_purge
+from pipelines.config.base import choose
+from pipelines.config.config import Config
+from pipelines.config.lifecycle import FILE_NAME, Area
+from pipelines.config.loading import load_config
+from pipelines.config.parameters import in_zone, parse_moment
+from pipelines.errors import SyncError, TableBusyError, UsageError
+from pipelines.ledger.files import SET_ASIDE, File, FileStatus
+from pipelines.register import listing, upkeep
+from pipelines.register.listing import Filter, file_report, find_files
+from workers.cli import common
+from workers.cli.common import Exit, say, show, show_json, show_table
+from workers.cli.reporting import LimitOption
+
+app = typer.Typer(rich_markup_mode=None)
+FilesArgument = Annotated[list[str] | None, typer.Argument(metavar="[FILE]...", help="Ids, names or patterns.")]
+ProcessOption = Annotated[str | None, typer.Option(metavar="NAME", help="Only those of this feed or export.")]
+
+
+def _process(config: Config, given: str | None) -> str | None:
+    known = {config.process(name) for name in config.entries if name not in config.pipelines}
+    entry = given and names.find(given, config.entries)
+    return given and (config.process(entry) if entry else names.find(given, known) or given)
+
+
+@app.callback(invoke_without_command=True)
+def files(
+    context: typer.Context,
+    process: ProcessOption = None,
+    statuses: Annotated[list[str] | None, typer.Option("--status", metavar="STATUS")] = None,
+    name: Annotated[str | None, typer.Option(metavar="PATTERN", help="A file's id, name or a pattern.")] = None,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="The run, as a lineage column has it.")] = None,
+    since: Annotated[str | None, typer.Option(metavar="DATE", help="Received then or later.")] = None,
+    limit: LimitOption = 1000,
+    as_json: common.JsonOption = False,
+) -> None:
+    """List the register of files, newest first."""
+    if context.invoked_subcommand:
+        if process or statuses or name or run or since or as_json:
+            raise UsageError(f"Put the options after `files {context.invoked_subcommand}`.")
+        return
+    config = load_config()
+    try:
+        chosen = [choose(status, tuple(FileStatus)) for status in statuses or ()]
+    except ValueError as error:
+        raise UsageError(f"--status: {error}") from None
+    start = in_zone(parse_moment(since, "--since"), config.settings.timezone) if since else None
+    found = find_files(config, Filter([name] if name else [], _process(config, process), chosen, run, start), limit)
+    _show(config, found, as_json)
+    if len(found) == limit:
+        say(f"These are the newest {limit:,}. --limit shows more.")
+
+
+def _show(config: Config, found: Sequence[File], as_json: bool) -> None:
+    if as_json:
+        for file in found:
+            show_json(file_report(file))
+    elif not found:
+        say("There are no such files.")
+    else:
+        zone = ZoneInfo(config.settings.timezone)
+        show_table(
+            ["Id", f"Received ({zone.key})", "Process", "Name", "Status", "Area", "Bytes", "Rows", "Run"],
+            [
+                [
+                    *(file.id, f"{file.received_at.astimezone(zone):%Y-%m-%d %H:%M:%S}", file.process, file.name),
+                    *(file.status, file.area or "-", file.size, "-" if file.row_count is None else file.row_count),
+                    (file.run_id or "-")[:8],
+                ]
+                for file in found
+            ],
+        )
+        if reasons := [f"{file.id}  {file.reason}" for file in found if file.reason]:
+            show("\n" + "\n".join(reasons))
+
+
+@app.command()
+def register(
+    process: Annotated[str, typer.Argument(metavar="PROCESS", help="A feed, an export or a name of your own.")],
+    paths: Annotated[list[str], typer.Argument(metavar="PATH...", help="Files, folders or patterns within the area.")],
+    in_archive: Annotated[bool, typer.Option("--archive", help="They are in the archive, not in data.")] = False,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Register files that are already in the data area, as INGESTED, or in the archive, as ARCHIVED."""
+    config = load_config()
+    if not re.fullmatch(FILE_NAME, process):
+        raise UsageError("A process is named with letters, digits, blanks and . + - _")
+    found = upkeep.register(config, str(_process(config, process)), Area.ARCHIVE if in_archive else Area.DATA, paths)
+    if found:
+        _show(config, found, as_json)
+    else:
+        say("They are all registered already.")
+
+
+@app.command()
+def orphans(as_json: common.JsonOption = False) -> None:
+    """Report files that the register lacks, and registered files that are missing. Exits with 1 if there are any."""
+    found = listing.orphans(load_config())
+    for orphan in found:
+        if as_json:
+            show_json(
+                {
+                    "problem": orphan.problem,
+                    "area": orphan.area,
+                    "path": orphan.path,
+                    "fileId": orphan.file and orphan.file.id,
+                }
+            )
+        else:
+            show(f"{orphan.problem:<12}  {orphan.area}/{orphan.path}")
+    if not found:
+        say("Every file is accounted for.")
+    raise typer.Exit(Exit.FAILED if found else Exit.DONE)
+
+
+def _chosen(config: Config, given: list[str] | None, process: str | None, statuses: Sequence[str]) -> list[File]:
+    found = [file for file in find_files(config, Filter(given or (), _process(config, process), statuses)) if file.area]
+    for name in given or ():
+        if not any(map(Filter([name]).takes, found)):
+            raise UsageError(f'No file that is {" or ".join(statuses)} matches "{name}".')
+    return found
+
+
+def _each(config: Config, found: Sequence[File], action: Callable[[Config, File], File], as_json: bool) -> None:
+    done = []
+    for file in found:
+        try:
+            done.append(action(config, file))
+        except TableBusyError:
+            raise
+        except SyncError as error:
+            say(str(error))
+    if done or not found:
+        _show(config, done, as_json)
+    raise typer.Exit(Exit.DONE if len(done) == len(found) else Exit.FAILED)
+
+
+def _require_choice(*choices: object) -> None:
+    if not any(choices):
+        raise UsageError("Name the files, or choose them with an option such as --process.")
+
+
+@app.command()
+def restore(given: FilesArgument = None, process: ProcessOption = None, as_json: common.JsonOption = False) -> None:
+    """Bring archived files back from the trash to the data area."""
+    _require_choice(given, process)
+    config = load_config()
+    _each(config, _chosen(config, given, process, [FileStatus.ARCHIVED_AND_TRASHED]), upkeep.restore, as_json)
+
+
+@app.command()
+def purge(
+    given: FilesArgument = None,
+    process: ProcessOption = None,
+    older_than: Annotated[
+        float | None, typer.Option(metavar="DAYS", min=0, max=36500, help="Time in the trash.")
+    ] = None,
+    set_aside: Annotated[bool, typer.Option("--set-aside", help="Failed files and duplicates instead.")] = False,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Delete files from the trash for good, if their archive is intact."""
+    _require_choice(given, process, older_than is not None)
+    config = load_config()
+    found = _chosen(config, given, process, SET_ASIDE if set_aside else [FileStatus.ARCHIVED_AND_TRASHED])
+    _each(config, due_for_purge(found, older_than, datetime.now(UTC)) if older_than else found, upkeep.purge, as_json)
+
+
+@app.command()
+def retry(given: FilesArgument = None, process: ProcessOption = None, as_json: common.JsonOption = False) -> None:
+    """Have the next ingest try failed files again."""
+    _require_choice(given, process)
+    config = load_config()
+    _each(config, _chosen(config, given, process, [FileStatus.FAILED]), upkeep.requeue, as_json)

@@ -1,0 +1,75 @@
+"""The commands that start the runs of feeds, exports and archives."""
+
+from dataclasses import replace
+from typing import Annotated
+
+import typer
+
+from pipelines.config.base import choose
+from pipelines.config.loading import load_config
+from pipelines.config.schedule import FileMode
+from pipelines.errors import UsageError
+from pipelines.runs.request import Request, Step
+from workers.cli import common
+from workers.cli.dispatch import Manner, dispatch, runs_locally
+from workers.cli.syncing import ConcurrencyOption, LocalOption, NoWaitOption
+
+NamesArgument = Annotated[list[str] | None, typer.Argument(metavar="NAME...", help="As in the config.")]
+AllOption = Annotated[bool, typer.Option("--all", help="Every one in the config.")]
+
+
+def _run(asked: Request, mode: FileMode, names: list[str] | None, everything: bool, manner: Manner) -> None:
+    config = load_config()
+    requests = [replace(asked, table=name, mode=mode) for name in common.chosen_tables(config, names, everything, mode)]
+    raise typer.Exit(dispatch(config, requests, manner))
+
+
+def _steps(given: str) -> tuple[Step, ...]:
+    try:
+        return tuple(Step(choose(name.strip(), tuple(Step))) for name in given.split(","))
+    except ValueError as error:
+        raise UsageError(f"--steps: {error}") from None
+
+
+def ingest(
+    names: NamesArgument = None,
+    everything: AllOption = False,
+    steps: Annotated[str, typer.Option(metavar="STEP,...", help="The steps to take.")] = ",".join(Step),
+    local: LocalOption = False,
+    no_wait: NoWaitOption = False,
+    concurrency: ConcurrencyOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Load a feed's new files from the inbox, each exactly once."""
+    manner = Manner(runs_locally(local), not no_wait, as_json, concurrency)
+    _run(Request("", steps=_steps(steps)), FileMode.INGEST, names, everything, manner)
+
+
+def export(
+    names: NamesArgument = None,
+    everything: AllOption = False,
+    min_date: Annotated[str | None, typer.Option(metavar="DATE", help="The first date to write.")] = None,
+    max_date: Annotated[str | None, typer.Option(metavar="DATE", help="The last date to write.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace or remove files that hold more rows.")] = False,
+    local: LocalOption = False,
+    no_wait: NoWaitOption = False,
+    concurrency: ConcurrencyOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Write a table to CSV or Parquet, as one file or by month."""
+    asked = common.request_from("", "incremental", min_date, max_date, None, force)
+    _run(asked, FileMode.EXPORT, names, everything, Manner(runs_locally(local), not no_wait, as_json, concurrency))
+
+
+def archive(
+    names: NamesArgument = None,
+    everything: AllOption = False,
+    force: Annotated[bool, typer.Option("--force", help="Take every ingested file, whatever its age.")] = False,
+    local: LocalOption = False,
+    no_wait: NoWaitOption = False,
+    concurrency: ConcurrencyOption = None,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Turn registered files into partitioned Parquet, and trash the originals."""
+    manner = Manner(runs_locally(local), not no_wait, as_json, concurrency)
+    _run(Request("", force=force), FileMode.ARCHIVE, names, everything, manner)
