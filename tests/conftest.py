@@ -5,6 +5,8 @@ import pytest
 from hypothesis import settings
 
 from tests.support.engines import Servers
+from tests.support.site import Site
+from tests.support.web import WebServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
@@ -46,3 +48,17 @@ def new_database(servers, tmp_path):
     yield create
     for database in created:
         database.close()
+
+
+@pytest.fixture(params=["postgresql", "sqlite"])
+def site(request, tmp_path, new_database):
+    return Site(tmp_path, new_database(request.param))
+
+
+@pytest.fixture
+def web():
+    """Call it with a function that answers requests."""
+    started = []
+    yield lambda answer: started.append(WebServer(answer)) or started[-1]
+    for server in started:
+        server.stop()

@@ -1,0 +1,1 @@
+"""File sources, HTTP sources, and the lifecycle of files."""
