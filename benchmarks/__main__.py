@@ -19,6 +19,7 @@ from tests.support.standalone import stand_alone
 class Suite(StrEnum):
     REFRESH = auto()
     MERGE = auto()
+    FILES = auto()
     MEMORY = auto()
     WAITING = auto()
     SMALL_TABLES = auto()

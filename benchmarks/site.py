@@ -5,7 +5,7 @@ import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from celery import Celery
 
@@ -66,14 +66,20 @@ class Site:
     def sync_locally(self, table: str) -> None:
         tablesync(self.folder, "sync", table, "--mode", "mass", "--local")
 
+    def psql(self, database: Postgres, *statements: str, stdin: IO[bytes] | None = None) -> None:
+        subprocess.run(_psql(database, *statements), stdin=stdin, check=True)
+
     def pipe(self, query: str, *statements: str) -> None:
         """`psql COPY | psql COPY` in binary. One of the statements must be the COPY FROM STDIN."""
-        psql = [postgres_program("psql"), "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]
-        reading = [*psql, self.source.url, f"--command=COPY ({query}) TO STDOUT (FORMAT binary)"]
-        writing = [*psql, self.destination.url, *(f"--command={statement}" for statement in statements)]
+        reading = _psql(self.source, f"COPY ({query}) TO STDOUT (FORMAT binary)")
         with subprocess.Popen(reading, stdout=subprocess.PIPE) as reader:
-            subprocess.run(writing, stdin=reader.stdout, check=True)
+            self.psql(self.destination, *statements, stdin=reader.stdout)
         assert reader.returncode == 0
+
+
+def _psql(database: Postgres, *statements: str) -> list[str]:
+    options = ["--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1", database.url]
+    return [postgres_program("psql"), *options, *(f"--command={statement}" for statement in statements)]
 
 
 def pipeline(query: str, table: str, connection: str = "erp", **more: Any) -> dict[str, Any]:
