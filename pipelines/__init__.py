@@ -4,13 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from pipelines.audit.classifying import Change, Event
     from pipelines.config.schedule import CheckMode, SyncMode
     from pipelines.errors import ConfigError, SyncError, UsageError
     from pipelines.factory import Pipeline, PipelineBuilder, PipelineFactory, PipelineResult, StepResult
 
 __all__ = [
+    "Change",
     "CheckMode",
     "ConfigError",
+    "Event",
     "Pipeline",
     "PipelineBuilder",
     "PipelineFactory",
@@ -21,6 +24,7 @@ __all__ = [
     "UsageError",
 ]
 _HOMES = dict.fromkeys(["SyncMode", "CheckMode"], "config.schedule")
+_HOMES |= dict.fromkeys(["Change", "Event"], "audit.classifying")
 _HOMES |= dict.fromkeys(["ConfigError", "SyncError", "UsageError"], "errors")
 
 

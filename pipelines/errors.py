@@ -1,6 +1,7 @@
 """Expected failures. Each carries a message that is fit to show as it is, and says whether to try again."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 
 class SyncError(Exception):
@@ -47,3 +48,12 @@ class BadFileError(SyncError):
 
 class StorageError(SyncError):
     """A folder or a store refused, whatever its files hold."""
+
+
+@contextmanager
+def as_fault_of_the_config(prefix: str = "") -> Iterator[None]:
+    """So that a feed does not set its file aside for it."""
+    try:
+        yield
+    except SyncError as error:
+        raise (TransientError if isinstance(error, TransientError) else ConfigError)(f"{prefix}{error}") from None

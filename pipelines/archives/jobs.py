@@ -11,9 +11,12 @@ from pipelines import names
 from pipelines.archives.choosing import due_files, due_for_purge, month_of
 from pipelines.archives.partitions import Partitions
 from pipelines.config.lifecycle import ArchiveConfig, Area, TableFeedConfig
+from pipelines.config.records import RecordFeedConfig
 from pipelines.config.sources import FileConfig
 from pipelines.engines.destination import Access
 from pipelines.errors import BadFileError, FencedError, StorageError, SyncError, TransientError, UsageError
+from pipelines.feeds.parts import record_file
+from pipelines.feeds.reading import WholeFileSource
 from pipelines.files import storage
 from pipelines.files.table_file import position_of, without_position
 from pipelines.files.writing import parquet_type, partition_folder
@@ -54,7 +57,8 @@ def plan(attempt: Attempt) -> None:
     with attempt.ledger.reading() as books:
         template_table(books, archive.template)
         ingested, now = books.files.find(archive.process, [FileStatus.INGESTED]), books.session.now()
-    due = due_files(archive, ingested, now, zone, force=attempt.request.force)[:_FILES_PER_RUN]
+    loaded = [file for file in ingested if not file.details.get("lacks")]
+    due = due_files(archive, loaded, now, zone, force=attempt.request.force)[:_FILES_PER_RUN]
     file_runs.begin_chunks(attempt, {}, [{"file": file.id} for file in due])
 
 
@@ -74,6 +78,8 @@ def convert(attempt: Attempt) -> None:
 def _source(attempt: Attempt, archive: ArchiveConfig, file: File) -> Source:
     """A column of no known type is text, since inference could give two files different types."""
     config, feed = attempt.config, attempt.config.feeds.get(archive.process)
+    if isinstance(feed, RecordFeedConfig):
+        return WholeFileSource(f"File:{archive.process}", record_file(config, feed, file))
     reading, expectation = archive.file, Expectation()
     if isinstance(feed, TableFeedConfig):
         reading, expectation = feed.file, expectation_for(config, file_order(config, Request(archive.process)).load())

@@ -8,8 +8,9 @@ from pathlib import Path
 from urllib.parse import quote, unquote
 
 from pipelines import names
-from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, FeedConfig, StorageConfig
+from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, StorageConfig
 from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineConfig, Settings
+from pipelines.config.records import FeedConfig, RecordFeedConfig
 from pipelines.config.schedule import CheckMode, Mode
 from pipelines.config.secrets import VARIABLE
 from pipelines.errors import ConfigError, UsageError
@@ -74,7 +75,9 @@ class Config:
     def ledger_connection(self, name: str) -> str:
         entry = self.entries[name]
         return (
-            entry.destination_connection if isinstance(entry, Loading) else self.register_connection(self.process(name))
+            entry.destination_connection
+            if isinstance(entry, Loading | RecordFeedConfig)
+            else self.register_connection(self.process(name))
         )
 
     def process(self, name: str) -> str:

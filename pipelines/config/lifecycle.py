@@ -15,11 +15,11 @@ from pydantic import (
 )
 
 from pipelines.config.base import Model, Text, any_case, written_as
+from pipelines.config.column_types import TypeName
 from pipelines.config.models import Entry, LoadConfig, Loading, ModeConfig, PipelineConfig, SyncModes
 from pipelines.config.schedule import ScheduleConfig
-from pipelines.config.secrets import Address
+from pipelines.config.secrets import Address, Secret, Secrets
 from pipelines.config.sources import FileConfig, FileSourceConfig, Separator
-from pipelines.config.transformers import TypeName
 
 _PART = r"[^/\\.][^/\\]*"
 FILE_NAME = r"\w[\w .+-]{0,99}"
@@ -34,6 +34,7 @@ class Area(StrEnum):
     ARCHIVE = "archive"
     TRASH = "trash"
     FAILED = "failed"
+    OUTBOX = "outbox"
 
 
 class StorageConfig(Model):
@@ -44,6 +45,7 @@ class StorageConfig(Model):
     archive: Address = "archive"
     trash: Address = "trash"
     failed: Address = "failed"
+    outbox: Address = "outbox"
     options: dict[Text, dict[Text, Any]] = Field({}, repr=False)
     """fsspec's options by protocol, such as {"s3": {"endpoint_url": "...", "secret": "${SECRET}"}}."""
 
@@ -57,6 +59,21 @@ class FileEntry(Entry):
         return schedules
 
 
+class FetchConfig(Model):
+    url: Annotated[Address, written_as(r"(?i)((s?ftp|ftps|https?)://|\$\{).+", "an sftp, ftp, ftps, http or https URL")]
+    """A folder, such as sftp://user@host/out. For HTTP, one file, or a page of links whose URL ends in a slash."""
+    password: Secret | None = None
+    key_file: Text | None = None
+    """A private key for SFTP. The password is then its passphrase."""
+    host_key: Text | None = None
+    """The SFTP server's public key, or its SHA256: fingerprint."""
+    known_hosts: Text = "~/.ssh/known_hosts"
+    ca_file: Text | None = None
+    """Certificates to trust for FTPS and HTTPS. Default: the system's."""
+    headers: Secrets = {}
+    timeout_seconds: float = Field(60, gt=0, le=3600)
+
+
 class Feed(FileEntry):
     section, command = "feeds", "ingest"
 
@@ -66,9 +83,15 @@ class Feed(FileEntry):
     """How long a file must have been left alone before it is taken."""
     ready_marker: Annotated[Text, written_as(r"\.\w+", "an ending such as .done")] | None = None
     """A file is taken only once a file of its name with this ending is there."""
+    fetch: FetchConfig | None = None
+    """Default: files are put in the inbox by other means."""
+
+    @property
+    def destination_connection(self) -> str:
+        raise NotImplementedError
 
 
-class TableFeedConfig(Feed, Loading):
+class TableFeedConfig(Loading, Feed):
     """Files of rows for one table."""
 
     template: Text | None = None
@@ -201,6 +224,3 @@ class ArchiveConfig(FileEntry):
     """How to read files that were registered by hand. Its `columns` go for every file."""
     purge_after_days: float | None = Field(None, ge=0, le=36500)
     """How long the originals stay in the trash. Default: until `files purge`."""
-
-
-FeedConfig = TableFeedConfig

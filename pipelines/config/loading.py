@@ -3,6 +3,7 @@
 import logging
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,9 +14,11 @@ from pipelines.config import rules
 from pipelines.config.base import Model, explain, lookup
 from pipelines.config.config import Config, url_from_environment, url_variable
 from pipelines.config.jsonc import read_jsonc, read_text
-from pipelines.config.lifecycle import FILE_NAME, ArchiveConfig, ExportConfig, FeedConfig, StorageConfig
+from pipelines.config.lifecycle import FILE_NAME, ArchiveConfig, ExportConfig, StorageConfig
 from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineConfig, Settings
-from pipelines.config.sources import FILES, WEB, QueryConfig, SourceConfig, source_type
+from pipelines.config.records import RecordFeedConfig, feed_model
+from pipelines.config.sources import FILES, WEB, AnySourceConfig, QueryConfig, SourceConfig, source_type
+from pipelines.config.transformers import AnyTransformerConfig, LookupConfig
 from pipelines.errors import ConfigError
 
 CONFIG_VARIABLE = "TABLESYNC_CONFIG"
@@ -136,11 +139,11 @@ class _Loader:
             self.path,
             settings,
             connections,
-            self._entries(PipelineConfig, sections.pipelines, sections.defaults),
+            self._entries(lambda _: PipelineConfig, sections.pipelines, sections.defaults),
             self._validated(StorageConfig, sections.storage, ("storage",)) or StorageConfig(),
-            self._entries(FeedConfig, sections.feeds, {}),
-            self._entries(ExportConfig, sections.exports, {}),
-            self._entries(ArchiveConfig, sections.archives, {}),
+            self._entries(feed_model, sections.feeds, {}),
+            self._entries(lambda _: ExportConfig, sections.exports, {}),
+            self._entries(lambda _: ArchiveConfig, sections.archives, {}),
         )
         self.problems |= dict.fromkeys(rules.errors(config))
         self._raise_problems()
@@ -157,11 +160,17 @@ class _Loader:
                 taken[other or name] = section
         return list(taken)
 
-    def _entries(self, model: type[E], given: dict[str, Any], defaults: dict[str, Any]) -> dict[str, E]:
+    def _entries(
+        self, model_for: Callable[[Any], type[E]], given: dict[str, Any], defaults: dict[str, Any]
+    ) -> dict[str, E]:
         return {
-            name: self._resolved(entry, f"{model.section}.{name}")
+            name: self._resolved(entry, f"{entry.section}.{name}")
             for name, data in given.items()
-            if (entry := self._validated(model, data, (model.section, name), _defaults_for(defaults, data)))
+            if (
+                entry := self._validated(
+                    model_for(data), data, (model_for(data).section, name), _defaults_for(defaults, data)
+                )
+            )
         }
 
     def _raise_problems(self) -> None:
@@ -200,12 +209,15 @@ class _Loader:
 
     def _resolved(self, entry: E, place: str) -> E:
         """Reads query files, and spells each reference as its target does."""
-        changes: dict[str, Any] = self._resolved_source(entry, place) if isinstance(entry, PipelineConfig) else {}
+        changes: dict[str, Any] = self._resolved_pipeline(entry, place) if isinstance(entry, PipelineConfig) else {}
         if isinstance(entry, Loading):
             writes = self._destination(entry.destination.connection, f"{place}.destination.connection")
             changes["destination"] = entry.destination.model_copy(update={"connection": writes})
-        if isinstance(entry, ExportConfig):
+            changes["transformers"] = self._resolved_steps(entry.transformers, writes, place)
+        if isinstance(entry, ExportConfig | RecordFeedConfig):
             changes["connection"] = self._destination(entry.connection, f"{place}.connection")
+        if isinstance(entry, RecordFeedConfig):
+            changes["records"] = self._resolved_records(entry, changes["connection"], place)
         if isinstance(entry, ExportConfig | ArchiveConfig) and entry.process:
             changes["process"] = names.find(entry.process, self.entry_names) or entry.process
         for parent in entry.depends_on:
@@ -214,18 +226,44 @@ class _Loader:
         parents = [found for parent in entry.depends_on if (found := names.find(parent, self.entry_names))]
         return entry.model_copy(update={**changes, "depends_on": list(dict.fromkeys(parents))})
 
-    def _resolved_source(self, pipeline: PipelineConfig, place: str) -> dict[str, Any]:
-        source, also = pipeline.source, [FILES, WEB]
+    def _resolved_records(self, feed: RecordFeedConfig, destination: str, place: str) -> dict[str, Any]:
+        records = {}
+        for name, record in feed.records.items():
+            steps = self._resolved_steps(record.transformers, destination, f"{place}.records.{name}")
+            records[name] = record.model_copy(update={"transformers": steps})
+        return records
+
+    def _resolved_steps(
+        self, steps: list[AnyTransformerConfig], destination: str, place: str
+    ) -> list[AnyTransformerConfig]:
+        def resolved(step: LookupConfig, place: str) -> LookupConfig:
+            if step.source:
+                return step.model_copy(update={"source": self._resolved_source(step.source, place)})
+            return step.model_copy(
+                update={"connection": self._connection(step.connection or destination, f"{place}.connection")}
+            )
+
+        return [
+            resolved(step, f"{place}.transformers.{at}") if isinstance(step, LookupConfig) else step
+            for at, step in enumerate(steps)
+        ]
+
+    def _resolved_source(self, source: AnySourceConfig, place: str) -> AnySourceConfig:
+        also = [FILES, WEB]
         if isinstance(source, SourceConfig):
             source, also = self._with_query(source, f"{place}.source"), []
-        reads = self._connection(source.connection, f"{place}.source.connection", *also)
+        return source.model_copy(
+            update={"connection": self._connection(source.connection, f"{place}.source.connection", *also)}
+        )
+
+    def _resolved_pipeline(self, pipeline: PipelineConfig, place: str) -> dict[str, Any]:
         modes = {
             key: self._with_query(mode, f"{place}.syncModes.{key}")
             for key, mode in pipeline.sync_modes
             if isinstance(mode, QueryConfig)
         }
         return {
-            "source": source.model_copy(update={"connection": reads}),
+            "source": self._resolved_source(pipeline.source, place),
             "sync_modes": pipeline.sync_modes.model_copy(update=modes),
         }
 

@@ -5,10 +5,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Text, Zone, any_case, lookup
+from pipelines.config.base import ONE_OR_MANY, Model, Names, Offset, Text, Zone, any_case, lookup, written_as
 from pipelines.config.schedule import CheckMode, Hours, Mode, ScheduleConfig, SyncMode
 from pipelines.config.sources import FILES, AnySource, QueryConfig, SourceConfig, source_type
-from pipelines.config.transformers import TransformerConfig
+from pipelines.config.sources import ParameterConfig as ParameterConfig
+from pipelines.config.transformers import IMPORT_PATH, TransformerConfig
 
 _MODE_BY_SCHEDULE: dict[str, Mode] = {
     "mass": SyncMode.MASS,
@@ -138,6 +139,37 @@ Script = Annotated[
 ]
 
 
+BUILT_IN = "builtin"
+
+
+class EventsConfig(Model):
+    entity: Annotated[Text, Field(max_length=200)] | None = None
+    """What `audit` finds the events under. Default: the table's name."""
+    by: Names = []
+    """The columns that say which one. Default: the key."""
+    classifiers: list[Annotated[str, written_as(f"{BUILT_IN}|{IMPORT_PATH}", f'"{BUILT_IN}" or module:function')]] = [
+        BUILT_IN
+    ]
+    """Without "builtin", your own take its place."""
+
+
+def _switch(given: Any) -> Any:
+    return {} if given is True else None if given is False else given
+
+
+Events = Annotated[EventsConfig | None, BeforeValidator(_switch, json_schema_input_type=bool | EventsConfig)]
+
+
+class HistoryConfig(Model):
+    table: Text | None = None
+    """Default: the destination's name with _history."""
+    valid_from: Text = "valid_from"
+    valid_to: Text = "valid_to"
+
+
+History = Annotated[HistoryConfig | None, BeforeValidator(_switch, json_schema_input_type=bool | HistoryConfig)]
+
+
 class Entry(Model):
     """What has a name, runs and a schedule: a pipeline, a feed, an export or an archive."""
 
@@ -175,6 +207,10 @@ class Loading(Entry):
     """How many rows that do not fit are kept aside before the run fails."""
     lineage_column: Text | None = None
     """A column that gets the id of the run that wrote each row."""
+    events: Events = None
+    """Keeps an audit trail of each row that is created, changed or deleted."""
+    history: History = None
+    """Keeps every version of each row in a second table."""
     pre_scripts: list[Script] = []
     post_scripts: list[Script] = []
 

@@ -28,6 +28,8 @@ def errors(config: Config) -> Iterator[str]:
             problems += [*_query_errors(pipeline, mode), *_mode_errors(pipeline, mode)]
         yield from (f"pipelines.{name}.{problem}" for problem in problems)
     for name, feed in config.feeds.items():
+        if not isinstance(feed, TableFeedConfig):
+            continue
         problems = [*_script_errors(feed.as_pipeline()), *_mode_errors(feed.as_pipeline(), SyncMode.MASS)]
         yield from (f"feeds.{name}.{problem.replace('syncModes.mass', 'load')}" for problem in problems)
     yield from _storage_errors(config)
@@ -96,6 +98,8 @@ def _mode_errors(pipeline: PipelineConfig, mode: SyncMode) -> Iterator[str]:
     settings, destination = pipeline.mode(mode), pipeline.destination_in(mode)
     if destination.type == "bulkMerge" and not destination.match_columns:
         yield f'destination.matchColumns: is required, because {mode} merges. Or give {mode} the type "bulkImport"'
+    if (pipeline.events or pipeline.history) and not destination.match_columns:
+        yield "destination.matchColumns: is required for events and history"
     if destination.newest_by and not destination.match_columns:
         yield "destination.newestBy: needs matchColumns"
     if settings.purge_where and not settings.pre_purge:

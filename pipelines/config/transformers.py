@@ -2,30 +2,13 @@
 
 from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import AfterValidator, Field, PlainValidator, SerializeAsAny, model_validator
+from pydantic import Field, PlainValidator, SerializeAsAny, model_validator
 
 from pipelines.config.base import Model, Names, Scalar, Text, Zone, any_case, choose, written_as
-from pipelines.values.types import ColumnType, parse_type
+from pipelines.config.column_types import TypeName
+from pipelines.config.sources import AnySource
 
-_MOST_DIGITS = 1000
-
-
-def column_type(declared: str) -> ColumnType:
-    parsed = parse_type(declared)
-    if parsed is None or (parsed.kind == "decimal" and max(parsed.size or 0, abs(parsed.scale)) > _MOST_DIGITS):
-        raise ValueError(
-            "should be a type such as text, varchar(30), integer, bigint, numeric(12,2), double, boolean, date, "
-            "time, timestamp, timestamptz, binary, json or uuid"
-        )
-    return parsed
-
-
-def _known_type(declared: str) -> str:
-    column_type(declared)
-    return declared
-
-
-TypeName = Annotated[str, AfterValidator(_known_type)]
+IMPORT_PATH = r"\w+(\.\w+)*[:.]\w+"
 Columns = Annotated[Names, Field(min_length=1)]
 
 
@@ -114,11 +97,37 @@ class ConstantConfig(Model):
     """Default: the value's own type."""
 
 
+class LookupConfig(Model):
+    """Adds columns from reference data, which is read once for each run."""
+
+    type: Literal["lookup"]
+    table: Text | None = None
+    connection: Text | None = None
+    """That of the table. Default: the destination's."""
+    source: AnySource | None = None
+    """In place of a table: a query, a file or a service."""
+    on: dict[Text, Text] = Field(min_length=1)
+    """The rows' columns to the reference's columns."""
+    take: dict[Text, Text] = Field(min_length=1)
+    """The reference's columns to the names that they get."""
+    on_miss: Annotated[Literal["reject", "null", "default"], any_case("reject", "null", "default")] = "reject"
+    defaults: dict[Text, Scalar] = {}
+    """By new name, the values for "onMiss": "default"."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if (self.table is None) == (self.source is None):
+            raise ValueError('needs either "table" or "source"')
+        if bool(self.defaults) != (self.on_miss == "default") or not self.defaults.keys() <= {*self.take.values()}:
+            raise ValueError('"defaults" goes with "onMiss": "default", and names columns that "take" adds')
+        return self
+
+
 class PythonConfig(Model):
     """Calls your function with each Arrow batch."""
 
     type: Literal["python"]
-    function: Annotated[str, written_as(r"\w+(\.\w+)*[:.]\w+", "module:function, such as cleaning:fix_names")]
+    function: Annotated[str, written_as(IMPORT_PATH, "module:function, such as cleaning:fix_names")]
     """`module:function`. The module is looked for beside the config first."""
     options: dict[str, Any] = {}
     """Passed to the function as keyword arguments."""
@@ -134,6 +143,7 @@ AnyTransformerConfig = (
     | TrimConfig
     | CastConfig
     | ConstantConfig
+    | LookupConfig
     | PythonConfig
 )
 _MODELS: dict[str, type[Model]] = {

@@ -7,7 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from pipelines.engines.base import qualify, quote
+from pipelines.engines.base import Statement, qualify, quote
 from pipelines.engines.catalog import Table, TableColumn, TableName
 from pipelines.engines.destination import Session
 from pipelines.errors import RefusedDataError
@@ -70,6 +70,15 @@ class KeySet:
     def lacks(self, alias: str) -> str:
         """A condition: the key of the row with this alias is not in the set."""
         return " AND ".join(f"NOT {hit}" for hit in self.hits(alias)) or "1 = 1"
+
+
+def collect_keys(
+    session: Session, name: TableName, key: Sequence[TableColumn], select: Statement, more: Sequence[TableColumn] = ()
+) -> KeySet:
+    """Puts a query's keys, and `more` of its columns, into a new table."""
+    session.create_table(Table(name, (*key, *more)))
+    session.execute(f"INSERT INTO {qualify(name)} {select.text}", select.arguments)
+    return KeySet(session, name, key)
 
 
 def stage_keys(session: Session, name: TableName, like: KeySet, keys: Mapping[str, Mapping[str, Any]]) -> KeySet:

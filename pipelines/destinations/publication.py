@@ -7,14 +7,16 @@ from typing import Any
 from pipelines import names
 from pipelines.config.models import DestinationConfig, ModeConfig
 from pipelines.destinations import merge
+from pipelines.destinations.changes import ChangeSet, EventType, Observer, arrivals, image, removal
 from pipelines.destinations.conditions import purge_scope, update_condition
-from pipelines.destinations.flags import find_flag
+from pipelines.destinations.fit import updatable
+from pipelines.destinations.flags import Flag, find_flag
 from pipelines.destinations.keys import KeySet
 from pipelines.destinations.merge import Counts
 from pipelines.destinations.methods import Choice, Method, choose
 from pipelines.destinations.purge import Purge, apply_guards
 from pipelines.destinations.staged import Keys, Staged
-from pipelines.engines.base import qualify, quote_all
+from pipelines.engines.base import Statement, qualify, quote_all
 from pipelines.engines.catalog import Table
 from pipelines.engines.destination import Session
 from pipelines.sqltext import Syntax
@@ -42,7 +44,7 @@ class Publication:
 
     def prepare(self, rejected: Keys) -> None:
         """Creates or widens the table, leaves one staged row per key, keeps writers out and applies the guards."""
-        table = self._ensure_table()
+        table = self._staged.ensure_table()
         choice = self._choice(table)
         unique = any(set(key) <= set(choice.key) for key in table.unique_keys)
         if (
@@ -83,6 +85,28 @@ class Publication:
             self._session.drop_staging(self._staged.name)
         return counts
 
+    def announce(self, observer: Observer) -> None:
+        """Before `load`, tells what it will do to each key."""
+        table, fit = self._staged.unchanged_table(), self._fit
+        choice = self._choice(table)
+        if choice.method is Method.APPEND:
+            rows = Statement(f"{qualify(self._staged.name)} AS source")
+            observer(table, ChangeSet(EventType.CREATED, rows, new=image("source", fit.synced)))
+            return
+        merges = choice.method in (Method.MERGE, Method.MERGE_AND_DELETE)
+        updated = choice.updated if merges else updatable(fit.synced, table.columns, fit.key)
+        for change in arrivals(
+            self._session, table, self._staged, updated, self._update_condition(table), self._flag(table)
+        ):
+            observer(table, change)
+        if self._mode.pre_purge:
+            doomed = self._purge(table).doomed([self._staged.keys(), *self._spared])
+            observer(table, removal(EventType.DELETED, table, doomed, image("target", fit.synced)))
+
+    def _flag(self, table: Table) -> Flag | None:
+        """A table that lacks the column has no flags to clear. The deletes run says that it is missing."""
+        return find_flag(table, self._fit, self._flag_column and names.find(self._flag_column, table.by_name))
+
     def reindex(self) -> None:
         # A swap has just built every index.
         if not self._swapped:
@@ -94,16 +118,6 @@ class Publication:
         strict = {column.name for column in key if not (column.nullable or column.may_match_loosely)}
         covered = choice.method is Method.SWAP and any(set(unique) <= strict for unique in table.unique_keys)
         return covered and self._session.index_twin(table.name, self._staged.name)
-
-    def _ensure_table(self) -> Table:
-        fit, table = self._fit, self._session.inspect(self._fit.table)
-        if table is None and fit.creates:
-            self._session.create_table(fit.table_to_create())
-        elif table is not None and not fit.creates:
-            for column in fit.columns:
-                if column.name in fit.new_columns and column.name not in table.by_name:
-                    self._session.add_column(table.name, column)
-        return self._staged.unchanged_table()
 
     def _choice(self, table: Table) -> Choice:
         return choose(self._session, table, self._fit, self._mode, self._destination)
@@ -146,8 +160,7 @@ class Publication:
     def _merge(self, table: Table, choice: Choice) -> Counts:
         staged, when = self._staged.keys(choice.key), self._update_condition(table)
         deleting, columns = choice.method is Method.MERGE_AND_DELETE, self._staged.columns(choice.updated)
-        # A table that lacks the column has no flags to clear. The deletes run says that it is missing.
-        flag = find_flag(table, self._fit, self._flag_column and names.find(self._flag_column, table.by_name))
+        flag = self._flag(table)
         joins_more = deleting or self._mode.update_when or self._updatable
         with nullcontext() if joins_more else self._session.looking_up(table, choice.key, self._staged.rows):
             return merge.in_order(

@@ -36,6 +36,9 @@ class Purge:
     def _all_but(self, spared: Sequence[KeySet]) -> str:
         return " AND ".join([self._scope, *(keys.lacks("target") for keys in spared)])
 
+    def doomed(self, spared: Sequence[KeySet]) -> Statement:
+        return Statement(self._all_but(spared), self._arguments)
+
     def count(self, spared: Sequence[KeySet] = ()) -> int:
         return self._session.count(f"{self._target} WHERE {self._all_but(spared)}", self._arguments)
 

@@ -1,12 +1,13 @@
 """Finds how a table differs from its source's staged rows and keys, and mends that, within the caller's transaction."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from pipelines import names
 from pipelines.config.models import ModeConfig
 from pipelines.destinations import merge
+from pipelines.destinations.changes import ChangeSet, EventType, Observer, arrivals, image, removal, updates
 from pipelines.destinations.comparison import Comparison, Found
 from pipelines.destinations.conditions import purge_scope, update_condition
 from pipelines.destinations.differences import Differences
@@ -32,6 +33,7 @@ class Terms:
     # Whether a row that the source did not send is known to have left it.
     count_extras: bool = True
     force: bool = False
+    observer: Observer | None = None
 
 
 class Reconciliation:
@@ -89,6 +91,7 @@ class Reconciliation:
         """Follows `compare`. Every copy of a doubled key goes, and the source's row takes their place."""
         session, table, fit, keys = self._session, self.table, self._fit, self._staged.keys()
         when, columns = update_condition(self._terms.mode, self._syntax, table, fit), self._staged.columns(fit.updated)
+        self._announce(arrivals(session, table, self._staged, fit.updated, when, self._flag))
         with session.naming_violations(table, self._staged.name, fit.key):
             deleted = self._delete(self._doubled.keys, Statement("1 = 1"))
             counts = merge.in_order(
@@ -102,9 +105,21 @@ class Reconciliation:
 
     def remove_deleted(self) -> Counts:
         """Where only keys were staged."""
-        deleted = self._remove(self._absent())
+        deleted, row = self._remove(self._absent()), self._whole_row()
+        if self._flag:
+            self._announce(updates(EventType.CHANGED, self.table, self._staged.keys(), self._flag.is_set, row, row))
         return Counts(
             updated=self._flag.clear(self._session, self._staged.keys()) if self._flag else 0, deleted=deleted
+        )
+
+    def _announce(self, changes: Iterable[ChangeSet]) -> None:
+        if observer := self._terms.observer:
+            for change in changes:
+                observer(self.table, change)
+
+    def _whole_row(self) -> dict[str, str]:
+        return image(
+            "target", [name for name in self.table.by_name if not (self._flag and name == self._flag.column.name)]
         )
 
     def _absent(self) -> Found:
@@ -113,6 +128,9 @@ class Reconciliation:
     def _remove(self, gone: Found) -> int:
         if gone.count and not self._terms.force:
             self._guard(gone.count)
+        kind, scope = EventType.IMPLICITLY_CLOSED if self._flag else EventType.DELETED, self._comparison.scope
+        leaving = [Statement(f"{scope.text} AND {hit}", scope.arguments) for hit in gone.keys.hits("target")]
+        self._announce(removal(kind, self.table, rows, self._whole_row()) for rows in leaving)
         if self._flag:
             return self._flag.set(self._session, gone.keys, self._session.now())
         return self._delete(gone.keys, self._scope)

@@ -35,6 +35,17 @@ class Staged:
         if self.rows != rows:
             raise SyncError(f"The chunks staged {rows:,} rows, but {name} holds {self.rows:,}. Sync again.")
 
+    def ensure_table(self) -> Table:
+        """Creates the table, or adds the columns that it lacks."""
+        fit, table = self.fit, self._session.inspect(self.fit.table)
+        if table is None and fit.creates:
+            self._session.create_table(fit.table_to_create())
+        elif table is not None and not fit.creates:
+            for column in fit.columns:
+                if column.name in fit.new_columns and column.name not in table.by_name:
+                    self._session.add_column(table.name, column)
+        return self.unchanged_table()
+
     def unchanged_table(self) -> Table:
         """The database would round or cut staged values silently for a column that has become narrower."""
         table = self._session.inspect(self.fit.table)

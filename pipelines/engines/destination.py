@@ -37,6 +37,7 @@ class Session(ABC):
 
     # The system column that tells two equal rows of a staging table apart.
     row_id: ClassVar[str]
+    concatenation: ClassVar[str] = "||"
 
     def __init__(self, connection: sa.Connection) -> None:
         self.sql = connection
@@ -156,6 +157,30 @@ class Session(ABC):
     def readable(self, expression: str, column_type: ColumnType) -> str:
         """For showing a value: one that the driver can always read, and that MIN takes."""
         return expression
+
+    def as_text(self, expression: str, column_type: ColumnType) -> str:
+        """Every digit of the value, as people would write it."""
+        return f"CAST({expression} AS text)"
+
+    @abstractmethod
+    def json_string(self, text: str) -> str:
+        """A text expression in JSON's quotes, or null."""
+
+    def concatenated(self, parts: Sequence[str]) -> str:
+        """In halves, because engines limit how deep an expression may be."""
+        half = len(parts) // 2
+        if not half:
+            return parts[0]
+        return f"({self.concatenated(parts[:half])} {self.concatenation} {self.concatenated(parts[half:])})"
+
+    def literal(self, text: str) -> str:
+        return "'" + text.replace("'", "''") + "'"
+
+    def constant(self, text: str, column_type: ColumnType) -> str:
+        return f"CAST({self.literal(text)} AS {column_type.native})"
+
+    @abstractmethod
+    def day_before(self, expression: str) -> str: ...
 
     def sort_key(self, expression: str, column_type: ColumnType) -> str:
         return expression

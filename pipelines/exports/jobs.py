@@ -1,26 +1,20 @@
 """The jobs of an export. Each chunk writes one draft, and the publish owes the moves that put them in place."""
 
 import time
-from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import asdict, replace
-from functools import partial
+from dataclasses import asdict
 from typing import Any
 
-import pyarrow as pa
-
-from pipelines import names
 from pipelines.config.lifecycle import ExportConfig
 from pipelines.config.sources import FileConfig
-from pipelines.config.transformers import column_type
 from pipelines.engines.destination import Access
-from pipelines.engines.failures import check_names
 from pipelines.errors import SyncError
 from pipelines.exports.layout import Layout
 from pipelines.exports.selection import Period, Selection
+from pipelines.exports.values import file_columns, typed_batches
 from pipelines.files import storage
 from pipelines.files.places import Stamp
-from pipelines.files.writing import parquet_type, write_file
+from pipelines.files.writing import write_file
 from pipelines.ledger import Books
 from pipelines.ledger.files import File, FileStatus, Move, new_file_id
 from pipelines.names import counted
@@ -28,13 +22,7 @@ from pipelines.runs import file_runs
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.points import Point
 from pipelines.runs.request import FileOrder, adapter
-from pipelines.runs.streaming import watched
-from pipelines.sources.base import Source
-from pipelines.values.convert import convert
-from pipelines.values.rows import Rows
-from pipelines.values.types import Column, ColumnType, Kind
-
-_BATCH_ROWS = 50_000
+from pipelines.values.types import Column
 
 
 class _Export:
@@ -61,7 +49,7 @@ def plan(attempt: Attempt) -> None:
     file_runs.tidy(attempt)
     export = _Export(attempt)
     config, period = export.config, export.layout.period
-    columns = _columns(export)
+    columns = file_columns(config, export.selection)
     counts = export.selection.count_by_month(period) if config.by_month or period != Period() else None
     if counts and counts[""] and config.undated == "fail":
         raise SyncError(
@@ -76,20 +64,6 @@ def plan(attempt: Attempt) -> None:
         parts = [{"month": None, "rows": counts.total() if counts else 0}]
     attempt.count_step("plan", 0, started)
     file_runs.begin_chunks(attempt, {"columns": list(map(asdict, columns)), "skipped": skipped}, parts)
-
-
-def _columns(export: _Export) -> list[Column]:
-    config, chosen = export.config, export.selection.chosen()
-    with closing(export.selection.rows(None, undated=False)) as source:
-        types = dict(zip(chosen, (column.type for column in source.columns()), strict=True))
-    for name, declared in config.columns.items():
-        types[names.require(name, types, wanted_by="columns", place="the export")] = column_type(declared)
-    shape = parquet_type if config.format == "parquet" else _csv_type
-    return [Column(name, shape(given), origin=chosen[name]) for name, given in types.items()]
-
-
-def _csv_type(given: ColumnType) -> ColumnType:
-    return ColumnType(Kind.DECIMAL, given.size, given.scale) if given.kind is Kind.DECIMAL else parquet_type(given)
 
 
 def _guard_earlier_files(export: _Export, months: set[str]) -> None:
@@ -120,7 +94,9 @@ def write(attempt: Attempt) -> None:
         rows = export.selection.rows(export.layout.period_of(month) if month else None, undated=not month)
     draft = file_runs.draft_path(attempt)
     with closing(rows) as source:
-        written = write_file(export.area / draft, export.config, columns, _typed(attempt, export, source, columns))
+        written = write_file(
+            export.area / draft, export.config, columns, typed_batches(attempt, export.config, source, columns)
+        )
     if attempt.rows_read < part["rows"]:
         raise SyncError(
             f"{export.layout.path(month)} was to have {part['rows']:,} rows, "
@@ -128,32 +104,6 @@ def write(attempt: Attempt) -> None:
             "Rows were removed or given another date during the export, so export again."
         )
     file_runs.record_chunk(attempt, {"draft": draft, **asdict(written)})
-
-
-def _typed(attempt: Attempt, export: _Export, source: Source, columns: list[Column]) -> Iterator[pa.RecordBatch]:
-    given = source.columns()
-    check_names(
-        export.config.source_connection,
-        [replace(one, name=str(one.origin)) for one in columns],
-        [one.name for one in given],
-    )
-    for batch in watched(attempt, source.name, source.batches(given, None, _BATCH_ROWS), len):
-        rows = Rows.of(batch)
-        # A database's own text for a value is exact, also for one such as infinity that has no other form.
-        as_sent = {
-            one.origin for one in columns if one.type.kind is Kind.TEXT and batch[one.origin].type == pa.string()
-        }
-        rows.decode(
-            [one for one in given if one.name not in as_sent or one.type.kind is Kind.TEXT], source.engine.decode
-        )
-        arrays = [
-            rows.converted(str(one.origin), partial(convert, target=one.type), f" ({one.type})") for one in columns
-        ]
-        if rows.problems:
-            raise SyncError(
-                f'{next(iter(rows.problems.values())).reason}. Give it another type in "columns", such as text.'
-            )
-        yield pa.record_batch(arrays, [column.name for column in columns])
 
 
 def publish(attempt: Attempt) -> None:

@@ -1,8 +1,7 @@
 """The queries of an export: which months have rows, and the rows of one."""
 
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -15,8 +14,7 @@ from pipelines import names
 from pipelines.config.config import Config
 from pipelines.config.lifecycle import DateSource, ExportConfig
 from pipelines.engines import engine_for
-from pipelines.engines.catalog import TableName
-from pipelines.engines.destination import Access, Engine
+from pipelines.engines.naming import quoted, table_in_sql
 from pipelines.errors import SyncError
 from pipelines.ledger import ledger_for
 from pipelines.ledger.tables import loads
@@ -62,25 +60,13 @@ class Selection:
         self._on_open(source)
         return source
 
-    def _table(self, text: str) -> str:
-        name = TableName.parse(text)
-        if isinstance(self._engine, Engine):
-            with self._engine.transaction(Access.READ) as session:
-                return self._spelled(session.resolve(name))
-        # A plain name is left for the server to fold, as Oracle does to capitals.
-        parts = [part for part in (name.schema, name.name) if part]
-        return text if re.fullmatch(r"[A-Za-z]\w*(\.[A-Za-z]\w*)?", text) else ".".join(map(self._engine.quote, parts))
-
-    def _spelled(self, name: TableName) -> str:
-        return ".".join(self._engine.quote(part) for part in (name.schema, name.name) if part)
-
     def _described(self, table: str) -> dict[str, Column]:
         with closing(self.source(f"SELECT * FROM {table}")) as source:
             return {column.name: column for column in source.columns()}
 
     @cached_property
     def _from(self) -> str:
-        return self._table(self._export.table)
+        return table_in_sql(self._engine, self._export.table)
 
     @cached_property
     def _columns(self) -> dict[str, Column]:
@@ -94,7 +80,7 @@ class Selection:
         template = self._export.template
         return {
             name: self._own(name, "The template")
-            for name in (self._described(self._table(template)) if template else self._columns)
+            for name in (self._described(table_in_sql(self._engine, template)) if template else self._columns)
         }
 
     @cached_property
@@ -105,7 +91,7 @@ class Selection:
         quote, column = self._engine.quote, self._columns[self._own(given.column, "date")]
         own = f"t.{quote(column.name)}"
         if given.runs:
-            table = self._spelled(ledger_for(self._config, self._export.source_connection).table(loads.name))
+            table = quoted(self._engine, ledger_for(self._config, self._export.source_connection).table(loads.name))
             own = f"LOWER(CAST({own} AS varchar(36)))" if column.type.kind is Kind.UUID else own
             join = f"LEFT JOIN {table} {alias} ON {alias}.run_id = {own}"
             return _Dating(f"{alias}.started_at", join, self._engine.loosely_typed)
@@ -116,7 +102,7 @@ class Selection:
                     'If it points at a control table, give "table", "key" and "start".'
                 )
             return _Dating(own)
-        table = self._table(given.table)
+        table = table_in_sql(self._engine, given.table)
         known = self._described(table)
         key, start = (
             quote(names.require(str(name), known, wanted_by="date", place=given.table))
@@ -142,14 +128,15 @@ class Selection:
     def _undated(self) -> str:
         return f"({' AND '.join(f'{dating.expression} IS NULL' for dating in self._datings)})"
 
-    def rows(self, period: Period | None, *, undated: bool) -> QuerySource:
+    def rows(self, period: Period | None, *, undated: bool, order_by: Sequence[str] = ()) -> QuerySource:
         """Those of the period, and those with no date. With neither, all."""
         columns = ", ".join(f"t.{self._engine.quote(name)}" for name in self.chosen().values())
         values: dict[str, Any] = {}
         conditions = [self._dated_by(at, period, values) for at in range(len(self._datings))] if period else []
         conditions += [self._undated()] if undated else []
         rows = f"{self._joined()} WHERE {' OR '.join(conditions)}" if conditions else f"{self._from} t"
-        return self.source(f"SELECT {columns} FROM {rows}", values)
+        order = ", ".join(f"t.{self._engine.quote(self._own(name, 'the key'))}" for name in order_by)
+        return self.source(f"SELECT {columns} FROM {rows}{order and ' ORDER BY '}{order}", values)
 
     def _read(self, query: str, values: Mapping[str, Any] | None = None) -> Iterator[Rows]:
         with closing(self.source(query, values)) as source:
@@ -189,7 +176,7 @@ class Selection:
     def _refuse_doubling(self) -> None:
         for given in self._export.date:
             if given.table:
-                table = self._table(given.table)
+                table = table_in_sql(self._engine, given.table)
                 key = self._engine.quote(str(names.find(str(given.key), self._described(table))))
                 for rows in self._read(
                     f"SELECT {key} FROM {table} WHERE {key} IS NOT NULL GROUP BY {key} HAVING COUNT(*) > 1"

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
+from ssl import SSLContext
 from threading import Event
 from typing import IO
 
@@ -47,13 +48,22 @@ class _BusyError(Exception):
 
 
 class Client:
-    def __init__(self, home: httpx.URL, headers: Mapping[str, str], timeout: float = 60, retries: int = 5) -> None:
+    def __init__(
+        self,
+        home: httpx.URL,
+        headers: Mapping[str, str],
+        timeout: float = 60,
+        retries: int = 5,
+        tls: SSLContext | None = None,
+    ) -> None:
         """`headers`, and a login in the URL, go to the URL's own scheme, host and port alone."""
         self._home, self._headers, self._retries = home, headers, retries
         self._login = httpx.BasicAuth(home.username, home.password) if home.userinfo else None
         if home.password:
             remember(home.password)
-        self._session = httpx.Client(timeout=timeout, headers={"User-Agent": "tablesync", "Accept-Encoding": "gzip"})
+        self._session = httpx.Client(
+            verify=tls or True, timeout=timeout, headers={"User-Agent": "tablesync", "Accept-Encoding": "gzip"}
+        )
         self.stopped = Event()
 
     def close(self) -> None:

@@ -1,6 +1,8 @@
 """Enters the inbox's files in the register, once they are complete."""
 
 import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from time import sleep, time
 
@@ -17,7 +19,7 @@ from pipelines.runs.points import FilePoint
 # What editors, browsers and transfer programs call a file that they are not done with.
 _UNFINISHED = re.compile(r"(^|/)(\.|~\$)|\.(tmp|temp|part|partial|filepart|crdownload)$", re.IGNORECASE)
 # A longer settleSeconds is not slept through: a later ingest takes the file.
-_LONGEST_PAUSE = 10
+LONGEST_PAUSE = 10
 _FILES_PER_COMMIT = 200
 
 
@@ -29,6 +31,12 @@ def belongs(feed: Feed, path: str) -> bool:
         and fnmatchcase(folded, pattern)
         and not (is_marker or _UNFINISHED.search(path))
     )
+
+
+def marker_of(feed: Feed, path: str, listed: Collection[str]) -> str | None:
+    ending = feed.ready_marker
+    candidates = [path + ending, path.rpartition(".")[0] + ending] if ending else []
+    return next((name for name in candidates if name in listed), None)
 
 
 def by_name(path: str) -> list[str | int]:
@@ -43,7 +51,8 @@ class Inbox:
         self._name, self._folder = attempt.run.pipeline, storage.area(attempt.config, Area.INBOX)
         self._notes: list[str] = []
 
-    def receive(self) -> None:
+    def receive(self, fetched: Collection[str], sequence_of: Callable[[File], int | None]) -> None:
+        """`fetched` are known to be complete."""
         listed = self._listing()
         known = self._still_known(listed)
         new = sorted((path for path in listed if path not in known and self._is_ours(path)), key=by_name)
@@ -51,7 +60,7 @@ class Inbox:
             raise SyncError(f"The inbox has more than {limits.FILES:,} new files, which is the limit.")
         with self._attempt.ledger.reading() as books:
             now = books.session.now()
-        complete = self._complete(new, listed)
+        complete = self._complete(new, listed, fetched)
         for start in range(0, len(complete), _FILES_PER_COMMIT):
             files = [
                 File(
@@ -68,10 +77,11 @@ class Inbox:
                 )
                 for path in complete[start : start + _FILES_PER_COMMIT]
             ]
+            files = [replace(file, sequence_number=sequence_of(file)) for file in files]
             with self._attempt.fenced() as books:
                 for file in files:
                     books.files.enter(file)
-                    if marker := self._marker(file.name, listed):
+                    if marker := marker_of(self._feed, file.name, listed):
                         books.files.owe(self._name, Move(Area.INBOX, marker, stamp=str(listed[marker])))
             self._attempt.reach(FilePoint.RECEIVED)
         if self._notes:
@@ -106,24 +116,19 @@ class Inbox:
                         books.files.remove(file)
         return known
 
-    def _marker(self, path: str, listed: dict[str, Stamp]) -> str | None:
-        ending = self._feed.ready_marker
-        candidates = [path + ending, path.rpartition(".")[0] + ending] if ending else []
-        return next((name for name in candidates if name in listed), None)
-
-    def _complete(self, new: list[str], before: dict[str, Stamp]) -> list[str]:
+    def _complete(self, new: list[str], before: dict[str, Stamp], fetched: Collection[str]) -> list[str]:
         settle, now = self._feed.settle_seconds, time()
         # A store's clock may be ahead of ours, so no file is younger than 0.
-        lacking = {path: settle - max(now - before[path].modified, 0) for path in new}
-        pause = max((seconds for seconds in lacking.values() if seconds <= _LONGEST_PAUSE), default=0)
+        lacking = {path: 0 if path in fetched else settle - max(now - before[path].modified, 0) for path in new}
+        pause = max((seconds for seconds in lacking.values() if seconds <= LONGEST_PAUSE), default=0)
         if pause > 0:
             sleep(pause)
         after, complete = self._listing() if pause > 0 else before, []
         for at, path in enumerate(new, 1):
-            if self._feed.ready_marker and not self._marker(path, before):
+            if self._feed.ready_marker and not marker_of(self._feed, path, before):
                 reason = f"has no {self._feed.ready_marker} file yet"
             elif (
-                lacking[path] > _LONGEST_PAUSE
+                lacking[path] > LONGEST_PAUSE
                 or after.get(path) != before[path]
                 or (self._folder / path).is_open_for_writing()
             ):

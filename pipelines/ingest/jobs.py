@@ -1,67 +1,77 @@
-"""The first and the last job of an ingest. In between, its file is loaded like any source."""
+"""The jobs of an ingest: each run takes one file through the steps that were asked for."""
 
 from dataclasses import replace
 
-from pipelines.config.lifecycle import Area, TableFeedConfig
+from pipelines.config.lifecycle import Area
 from pipelines.engines.destination import Access
 from pipelines.errors import BadFileError
+from pipelines.feeds import loading as records
+from pipelines.feeds.publishing import publish as publish_records
 from pipelines.files import storage
+from pipelines.ingest.fetching import Fetch
 from pipelines.ingest.inbox import Inbox, by_name
-from pipelines.ingest.validation import validate
+from pipelines.ingest.kinds import Intake, intake_for
 from pipelines.ledger import Books
 from pipelines.ledger.files import UNLOADED, File, FileStatus
-from pipelines.runs import file_runs, planning
+from pipelines.ledger.runs import Stage
+from pipelines.runs import file_runs, loading, planning, publishing
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.opening import add_run, new_run_id
 from pipelines.runs.points import FilePoint
-from pipelines.runs.request import Cause, FileOrder, Step
-from pipelines.runs.scope import Scope, TakenFile, make_scope
-from pipelines.runs.scripts import run_outside
-from pipelines.runs.sourcing import expectation_for
+from pipelines.runs.request import Cause, FileOrder, Step, holds_records
 
 
 def plan(attempt: Attempt) -> None:
-    request, feed = attempt.request, FileOrder.of(attempt.run).entry
-    assert isinstance(feed, TableFeedConfig)
+    request, intake = attempt.request, intake_for(attempt)
     if request.cause is Cause.REPLAY:
         planning.plan_run(attempt)
         return
-    # Before a file is taken, so that none is blamed for a missing template.
-    expectation_for(attempt.config, attempt.order)
+    intake.prepare()
     file_runs.make_moves(attempt)
-    if Step.VALIDATE in request.steps and not request.follows:
-        appends = attempt.order.destination.type == "bulkImport" and not feed.load.pre_purge
-        Inbox(attempt, feed, in_order=not appends).receive()
-    file = _take(attempt)
+    if not request.follows:
+        _receive(attempt, intake)
+    file = _take(attempt, intake)
     if file and file.status != FileStatus.READY_FOR_INGESTION:
-        file = _make_ready(attempt, file)
+        file = _make_ready(attempt, intake, file)
     if file and Step.LOAD in request.steps:
         _require_intact(attempt, file)
-        planning.begin(attempt, *planning.plan_afresh(attempt, _scope(attempt, file)))
+        intake.begin_load(file)
     else:
         with attempt.transaction(Access.WRITE) as books:
-            file_runs.hand_to_finish(attempt, books)
+            file_runs.hand_to_finish(attempt, books, stage=Stage.PLANNING)
 
 
-def _scope(attempt: Attempt, file: File) -> Scope:
-    taken = TakenFile(file.name, str(file.area), str(file.path))
-    return replace(make_scope(attempt.config, attempt.ledger, attempt.order), file=taken)
+def load_chunk(attempt: Attempt) -> None:
+    (records.stage if holds_records(attempt.run) else loading.load_chunk)(attempt)
 
 
-def _waiting(attempt: Attempt, books: Books) -> list[File]:
-    """Those that the run's steps can take further, in their turn."""
-    steps = attempt.request.steps
-    statuses = [FileStatus.RECEIVED, FileStatus.VALIDATED] * (Step.VALIDATE in steps)
-    statuses += [FileStatus.READY_FOR_INGESTION] * (Step.LOAD in steps)
-    files = books.files.find(attempt.run.pipeline, statuses) if statuses else []
-    return sorted(files, key=lambda file: (file.received_at, by_name(file.name)))
+def publish(attempt: Attempt) -> None:
+    (publish_records if holds_records(attempt.run) else publishing.publish)(attempt)
 
 
-def _take(attempt: Attempt) -> File | None:
+def _receive(attempt: Attempt, intake: Intake) -> None:
+    steps, fetch = attempt.request.steps, Fetch(attempt, intake.feed)
+    if Step.FETCH in steps and intake.feed.fetch:
+        fetch.run(intake.feed.fetch)
+    if Step.VALIDATE in steps or Step.LOAD in steps:
+        Inbox(attempt, intake.feed, in_order=intake.in_order).receive(fetch.fetched, intake.sequence_of)
+
+
+def _waiting(attempt: Attempt, intake: Intake, books: Books) -> list[File]:
+    """Those that the run's steps can take further, in their turn. Nothing is loaded without being validated."""
+    steps, files = attempt.request.steps, books.files.find(attempt.run.pipeline, UNLOADED)
+    if Step.LOAD in steps:
+        files += intake.unfinished(books)
+    else:
+        files = [file for file in files if Step.VALIDATE in steps and file.status != FileStatus.READY_FOR_INGESTION]
+    return sorted(files, key=lambda file: (file.sequence_number or 0, file.received_at, by_name(file.name)))
+
+
+def _take(attempt: Attempt, intake: Intake) -> File | None:
     """The file that an earlier attempt took, else the next one that is there and is new."""
     with attempt.ledger.reading() as books:
         taken = attempt.run.file_id and books.files.get(attempt.run.file_id)
-        waiting = [taken] if taken and taken.status in UNLOADED else _waiting(attempt, books)
+        waiting = [taken] if taken and taken.status in UNLOADED else _waiting(attempt, intake, books)
     for file in waiting:
         stamp = (storage.area(attempt.config, str(file.area)) / str(file.path)).stamp()
         with attempt.fenced() as books:
@@ -75,17 +85,18 @@ def _take(attempt: Attempt) -> File | None:
                 books.runs.update(attempt.run.id, file_id=file.id)
                 if file.id != attempt.run.file_id:
                     file_runs.report(books, attempt.run.id, files=[file.name])
-                return books.files.change(file, run_id=attempt.run.id)
+                again = FileStatus.READY_FOR_INGESTION if file.status == FileStatus.INGESTED else None
+                return books.files.change(file, again, run_id=attempt.run.id)
             books.runs.update(attempt.run.id, file_id=None)
             file_runs.report(books, attempt.run.id, notes=[f"{file.name}: {reason}"])
     return None
 
 
-def _make_ready(attempt: Attempt, file: File) -> File:
+def _make_ready(attempt: Attempt, intake: Intake, file: File) -> File:
     if file.status == FileStatus.RECEIVED:
-        validate(attempt, _scope(attempt, file), values_too=Step.LOAD not in attempt.request.steps)
+        learned = intake.validate(file)
         with attempt.fenced() as books:
-            file = books.files.change(file, FileStatus.VALIDATED)
+            file = books.files.change(file, FileStatus.VALIDATED, **learned)
         attempt.reach(FilePoint.VALIDATED)
     with attempt.fenced() as books:
         file = books.files.relocate(file, FileStatus.READY_FOR_INGESTION, Area.DATA)
@@ -103,11 +114,11 @@ def _require_intact(attempt: Attempt, file: File) -> None:
 def finish(attempt: Attempt) -> None:
     """Opens the run for the next file in the transaction that ends this one, so no crash comes in between."""
     file_runs.make_moves(attempt)
-    if attempt.run.published_at:
-        run_outside(attempt, "postScripts", attempt.order.pipeline.post_scripts)
+    intake = intake_for(attempt)
+    intake.finish()
     with attempt.transaction(Access.WRITE) as books:
         run = file_runs.conclude(attempt, books)
-        if run.file_id and _waiting(attempt, books):
+        if run.file_id and _waiting(attempt, intake, books):
             order = FileOrder.of(run)
             order = replace(order, request=replace(order.request, follows=True, waits=True, after=(), retry_of=None))
             following = add_run(attempt.config, books, order, new_run_id(), local=run.is_local)

@@ -24,7 +24,7 @@ def validate(attempt: Attempt, scope: Scope, *, values_too: bool) -> None:
         if expectation.template:
             wanted = expectation.template_names
             _refuse(differences([column.name for column in columns], wanted, wanted), expectation.template)
-        plan, _ = make_plan(config, attempt.ledger.engine, order, scope, source, columns)
+        plan, _ = make_plan(config, attempt.ledger.engine, order, scope, source, columns, attempt.references)
         if expectation.table and not expectation.template and order.destination.insert_columns is None:
             needed = [
                 one.name for one in expectation.table.columns if not (one.has_default or one.identity or one.generated)

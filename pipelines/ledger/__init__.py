@@ -10,9 +10,11 @@ from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Access, Engine, Session
 from pipelines.errors import ConfigError, SyncError, TransientError
 from pipelines.ledger import migrations
+from pipelines.ledger.events import Events
 from pipelines.ledger.files import Files
 from pipelines.ledger.heartbeats import Heartbeats
 from pipelines.ledger.jobs import Jobs
+from pipelines.ledger.lookups import Lookups
 from pipelines.ledger.marks import Marks
 from pipelines.ledger.rejects import Rejects
 from pipelines.ledger.runs import Runs
@@ -29,6 +31,8 @@ class Books:
         self.marks = Marks(session)
         self.rejects = Rejects(session)
         self.files = Files(session)
+        self.events = Events(session)
+        self.lookups = Lookups(session)
 
 
 class Ledger:

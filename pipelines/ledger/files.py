@@ -12,7 +12,7 @@ import sqlalchemy as sa
 from pipelines.errors import FencedError
 from pipelines.ledger.book import Book
 from pipelines.ledger.runs import Run
-from pipelines.ledger.tables import files, loads, moves
+from pipelines.ledger.tables import fetched, files, loads, moves
 
 
 class FileStatus(StrEnum):
@@ -77,6 +77,7 @@ class File:
     set_aside_at: datetime | None = None
     # stamp: what it was like in the inbox. reading: its FileConfig. month: that of an export's rows.
     # home: its path in the data area. archives: the path, rows and checksum of each Parquet file made of it.
+    # Of a file of records: envelope, the record types that it `lacks` still, and whether it was `exported`.
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -134,6 +135,26 @@ class Files(Book):
         )
         return alike[-1] if alike else None
 
+    def last_ingested(self, process: str) -> File | None:
+        """Of those with the greatest sequence number, the latest."""
+        ingested = (files.c.process == process, files.c.ingested_at.is_not(None), files.c.run_id.is_not(None))
+        order = (sa.func.coalesce(files.c.sequence_number, -1).desc(), files.c.ingested_at.desc())
+        row = self._sql.execute(sa.select(files).where(*ingested).order_by(*order).limit(1)).mappings().first()
+        return File(**row) if row else None
+
+    def partly_loaded(self, process: str) -> list[File]:
+        marked = self._where(
+            files.c.process == process, files.c.status == FileStatus.INGESTED, files.c.reason.is_not(None)
+        )
+        return [file for file in marked if file.details.get("lacks")]
+
+    def has_fetched(self, process: str, digest: str) -> bool:
+        known = sa.select(fetched).where(fetched.c.process == process, fetched.c.digest == digest)
+        return self._sql.execute(known).first() is not None
+
+    def note_fetched(self, process: str, digest: str) -> None:
+        self._insert_if_absent(fetched, process=process, digest=digest)
+
     def count_failed(self, process: str) -> int:
         """Those that still wait for somebody."""
         failed = (files.c.process == process, files.c.status == FileStatus.FAILED, files.c.area.is_not(None))
@@ -164,10 +185,12 @@ class Files(Book):
             self.owe(file.process, Move(file.area, file.path, area, path, stamp))
         return self.change(file, status, area=area, path=path, **values)
 
-    def ingested(self, run: Run, rows: int, **details: Any) -> None:
+    def ingested(self, run: Run, rows: int, reason: str | None = None, **details: Any) -> None:
         """In the transaction that publishes the rows of the run's file, which is why a file counts once."""
         file = replace(self.get(str(run.file_id)), status=FileStatus.READY_FOR_INGESTION)
-        self.change(file, FileStatus.INGESTED, run_id=run.id, row_count=rows, details=file.details | details)
+        self.change(
+            file, FileStatus.INGESTED, run_id=run.id, row_count=rows, reason=reason, details=file.details | details
+        )
 
     def remove(self, file: File) -> None:
         self._sql.execute(sa.delete(files).where(files.c.id == file.id))

@@ -70,7 +70,7 @@ class Run:
     # The file that an ingest has taken, and the run that takes the next one.
     file_id: str | None = None
     next_run: str | None = None
-    # What a run that moves files did: the `files` that it wrote or took, and `notes`.
+    # The `files` that it wrote or took and their `count`, `notes`, and its `events` by type.
     outcome: dict[str, Any] | None = None
 
     @property
@@ -87,13 +87,13 @@ class Run:
         return TableName(self.staging_schema, self.staging_table) if self.staging_table else None
 
     def key_staging(self, name: str) -> TableName:
-        """Where a check keeps a set of the source's keys."""
+        """Where a check keeps a set of the source's keys, and a feed the records of one type."""
         return TableName(self.staging_schema, f"{self.staging_table}_{name}")
 
     @property
     def stagings(self) -> list[TableName]:
-        key_reads = (self.plan or {}).get("key_reads", ())
-        return [self.staging, *(self.key_staging(read["name"]) for read in key_reads)] if self.staging else []
+        others = [*(self.plan or {}).get("key_reads", ()), *(self.plan or {}).get("parts", ())]
+        return [self.staging, *(self.key_staging(other["name"]) for other in others)] if self.staging else []
 
 
 class Runs(Book):
@@ -157,6 +157,10 @@ class Runs(Book):
         row = self._changed(runs, [runs.c.id == run_id], values)
         assert row is not None
         return Run(**row)
+
+    def amend_outcome(self, run_id: str, **parts: Any) -> None:
+        [run] = self.these([run_id])
+        self.update(run_id, outcome={**(run.outcome or {}), **parts})
 
     def lock(self, run_id: str) -> Run | None:
         """The run, if it is still running. Others who lock it wait for this transaction."""

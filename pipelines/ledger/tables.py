@@ -208,3 +208,69 @@ moves = sa.Table(
     _count("turn"),
     sa.Column("move", Document, nullable=False),
 )
+
+# The files that a feed has fetched, so that it leaves them where they are from then on.
+fetched = sa.Table(
+    "tablesync_fetched",
+    metadata,
+    sa.Column("process", NAME, primary_key=True),
+    sa.Column("digest", sa.String(64), primary_key=True),
+)
+
+# The reference data of a run's lookups, until the run ends.
+lookups = sa.Table(
+    "tablesync_lookups",
+    metadata,
+    sa.Column("run_id", NAME, primary_key=True),
+    sa.Column("digest", sa.String(64), primary_key=True),
+    sa.Column("content", sa.LargeBinary, nullable=False),
+)
+
+# The audit trail. A set has all that the events of one type, table and run share. Neither is ever pruned.
+event_sets = sa.Table(
+    "tablesync_event_sets",
+    metadata,
+    sa.Column("id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("pipeline", NAME, nullable=False),
+    sa.Column("run_id", NAME, nullable=False),
+    sa.Column("file_name", sa.Text),
+    sa.Column("happened_at", Instant, nullable=False),
+    _count("turn"),
+    sa.Column("entity", NAME, nullable=False),
+    sa.Column("table_name", sa.String(400), nullable=False),
+    sa.Column("key_columns", Document, nullable=False),
+    sa.Column("event_type", NAME, nullable=False),
+    sa.Index("tablesync_event_sets_by_entity", "entity"),
+)
+
+events = sa.Table(
+    "tablesync_events",
+    metadata,
+    sa.Column("set_id", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("number", sa.BigInteger, primary_key=True, autoincrement=False),
+    sa.Column("entity_key", NAME),
+    # JSON objects of text.
+    sa.Column("old_values", sa.Text),
+    sa.Column("new_values", sa.Text),
+    sa.Column("note", Message),
+    sa.Index("tablesync_events_by_key", "entity_key"),
+)
+
+# What was last told of each thing that can be well or unwell, so that a change is told once.
+alerts = sa.Table(
+    "tablesync_alerts",
+    metadata,
+    sa.Column("subject", NAME, primary_key=True),
+    sa.Column("channel", WORD, primary_key=True),
+    sa.Column("state", NAME, nullable=False),
+    sa.Column("claimed_until", Instant),
+)
+
+# Counts over all of a pipeline's runs, also those that are pruned.
+totals = sa.Table(
+    "tablesync_totals",
+    metadata,
+    sa.Column("pipeline", NAME, primary_key=True),
+    sa.Column("counter", NAME, primary_key=True),
+    _count("amount"),
+)

@@ -77,7 +77,12 @@ def is_hidden(path: str) -> bool:
 
 def orphans(config: Config) -> list[Orphan]:
     """The inbox's own files are nobody's yet. A file that a run is about to move is in order in either place."""
-    stored = {(area, path): stamp.size for area in Area for path, stamp in storage.area(config, area).files().items()}
+    stored: dict[tuple[str, str], int] = {
+        (area, path): stamp.size
+        for area in Area
+        if area is not Area.OUTBOX
+        for path, stamp in storage.area(config, area).files().items()
+    }
     moving = set()
     for ledger in _ledgers(config):
         with ledger.reading() as books:
@@ -87,7 +92,7 @@ def orphans(config: Config) -> list[Orphan]:
     for file in find_files(config, Filter()):
         for area, path, size in holdings(file):
             known.add((area, path))
-            if (area, path) not in moving and (there := stored.get((Area(area), path))) != size:
+            if (area, path) not in moving and (there := stored.get((area, path))) != size:
                 found.append(Orphan("missing" if there is None else "changed", area, path, file))
     strays = [
         (area, path)

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from pipelines.config.config import Config
+from pipelines.config.transformers import LookupConfig
 from pipelines.engines.destination import Access
 from pipelines.errors import FencedError, SyncError
 from pipelines.ledger import Books, Ledger
@@ -18,8 +19,10 @@ from pipelines.ledger.jobs import Job, JobStatus
 from pipelines.ledger.runs import Run
 from pipelines.runs.ending import attempt_tag
 from pipelines.runs.points import FilePoint, Point, reach
+from pipelines.runs.references import References, kept_reference
 from pipelines.runs.request import Order, Request
 from pipelines.sources.base import Source
+from pipelines.transformers.lookup import Reference
 
 # Also how fresh the row counts on a progress bar are, and how soon a cancel is noticed.
 _LONGEST_PULSE_SECONDS = 1.0
@@ -54,6 +57,16 @@ class Attempt:
     def order(self) -> Order:
         """Of a run that loads rows into one table."""
         return Order.of(self.run)
+
+    @cached_property
+    def references(self) -> References:
+        """Of a plan."""
+        return References(self.config)
+
+    def kept_reference(self, lookup: LookupConfig) -> Reference:
+        with self.ledger.reading() as books:
+            self.confirm(books)
+            return kept_reference(books, self.run.id, lookup)
 
     def transaction(self, access: Access) -> AbstractContextManager[Books]:
         return self.ledger.transaction(access, self.tag)

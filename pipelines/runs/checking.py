@@ -17,6 +17,7 @@ from pipelines.ledger.runs import Status
 from pipelines.names import counted
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.ending import end_run
+from pipelines.runs.keeping import Keeper
 from pipelines.runs.key_reads import EVERY, RECENT
 from pipelines.runs.plan import Plan
 from pipelines.runs.points import Point
@@ -36,6 +37,8 @@ def conclude(attempt: Attempt) -> None:
             end_run(books, attempt.finish(books), Status.SUCCEEDED)
         else:
             record_published(attempt, books, counts)
+            if check.keeper:
+                check.keeper.report()
         books.runs.update(attempt.run.id, findings=found and asdict(found), staging_schema=None, staging_table=None)
         attempt.reach(Point.BEFORE_PUBLISH_COMMIT)
     attempt.reach(Point.AFTER_PUBLISH_COMMIT)
@@ -54,7 +57,7 @@ class _Check:
             if self._plan.fit.key:
                 self._staged.leave_one_per_key(self._staged.unchanged_table(), self._plan.fit.key)
         self._rejected = books.rejects.of_run(run.id)
-        modes = order.pipeline.sync_modes
+        modes, self.keeper = order.pipeline.sync_modes, Keeper.of(attempt, books, self._staged)
         terms = Terms(
             order.mode,
             self._plan.scope.values,
@@ -62,6 +65,7 @@ class _Check:
             modes.verify.ignore_columns,
             count_extras=self._plan.extras_in_doubt is None,
             force=order.request.force,
+            observer=self.keeper.observe if self.keeper else None,
         )
         self._reconciliation = Reconciliation(
             self._session,
@@ -110,6 +114,8 @@ class _Check:
         found = self.find() if attempt.order.request.mode is CheckMode.REPAIR else None
         started = time.perf_counter()
         counts = self._reconciliation.repair() if found else self._reconciliation.remove_deleted()
+        if self.keeper:
+            self.keeper.conclude()
         attempt.count_step("publish", counts.inserted + counts.updated + counts.deleted, started)
         run_inside(attempt, self._session, "postScripts", pipeline.post_scripts)
         if found is None:

@@ -40,6 +40,7 @@ def end_run(books: Books, run: Run, status: Status, error: str | None = None) ->
     books.jobs.stop_unfinished(run.id)
     books.heartbeats.stop(run.id)
     books.runs.release(run.id)
+    books.lookups.discard(run.id)
     error = error and f"{run.pipeline}: {error}"
     return books.runs.update(run.id, status=status, ended_at=books.session.now(), error=error)
 

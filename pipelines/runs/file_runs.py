@@ -60,13 +60,17 @@ def begin_chunks(attempt: Attempt, plan: dict[str, Any], parts: Sequence[dict[st
     attempt.reach(Point.PLANNED)
 
 
+def count_rows(attempt: Attempt, books: Books, staged: int, result: dict[str, Any] | None = None) -> None:
+    """The last step of a chunk's transaction."""
+    run = attempt.finish(books, rows_read=attempt.rows_read, rows_staged=staged, result=result)
+    count_chunk(books, run, rows_read=run.rows_read + attempt.rows_read, rows_staged=run.rows_staged + staged)
+    attempt.reach(Point.BEFORE_CHUNK_COMMIT)
+
+
 def record_chunk(attempt: Attempt, result: dict[str, Any]) -> None:
     attempt.reach(Point.CHUNK_WRITTEN)
-    rows = attempt.rows_read
     with attempt.transaction(Access.WRITE) as books:
-        run = attempt.finish(books, rows_read=rows, rows_staged=rows, result=result)
-        count_chunk(books, run, rows_read=run.rows_read + rows, rows_staged=run.rows_staged + rows)
-        attempt.reach(Point.BEFORE_CHUNK_COMMIT)
+        count_rows(attempt, books, attempt.rows_read, result)
     attempt.reach(Point.AFTER_CHUNK_COMMIT)
 
 
@@ -76,13 +80,13 @@ def report(books: Books, run_id: str, *, files: Sequence[str] = (), notes: Seque
     before = {"count": 0, "files": [], "notes": [], **(run.outcome or {})}
     added = {"files": [*before["files"], *files], "notes": list(dict.fromkeys([*before["notes"], *notes]))}
     outcome = {"count": before["count"] + len(files)} | {key: listed[:_MOST_LISTED] for key, listed in added.items()}
-    books.runs.update(run_id, outcome=outcome)
+    books.runs.amend_outcome(run_id, **outcome)
 
 
 def hand_to_finish(attempt: Attempt, books: Books, **values: Any) -> None:
     attempt.finish(books)
     books.jobs.add([Job(attempt.run.id, FINISH)])
-    books.runs.update(attempt.run.id, stage=Stage.PUBLISHED, **values)
+    books.runs.update(attempt.run.id, **{"stage": Stage.PUBLISHED, **values})
 
 
 def conclude(attempt: Attempt, books: Books) -> Run:

@@ -15,6 +15,7 @@ from pipelines.files.table_file import position_of, without_position
 from pipelines.ledger.rejects import BadRow
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.plan import Plan
+from pipelines.runs.request import holds_records
 from pipelines.sources.base import Decoder
 from pipelines.transformers import Chain
 from pipelines.values.rows import Problem, Rows
@@ -28,7 +29,9 @@ class Flow:
     ) -> None:
         self._attempt, self._fit, self._source = attempt, plan.fit, source
         self._session, self._table, self._limit = session, table, limit
-        self._chain = Chain(attempt.order.pipeline.transformers, plan.source_columns, attempt.config.folder)
+        self._chain = Chain(
+            attempt.order.pipeline.transformers, plan.source_columns, attempt.config.folder, attempt.kept_reference
+        )
         origins = {column.name: column.origin for column in self._chain.output}
         self._lineage = next(
             (placed.source for placed in plan.fit.placements if placed.column.name == plan.fit.lineage), None
@@ -137,6 +140,8 @@ class Flow:
     def too_many_rejected(self, row: BadRow) -> SyncError:
         if self._attempt.order.is_check:
             advice = f"More than {self._limit:,} rows do not fit, so mend that first"
+        elif holds_records(self._attempt.run):
+            advice = "A file of records is applied whole or not at all"
         elif self._limit:
             advice = f"That is more than maxRejected ({self._limit:,})"
         else:

@@ -1,6 +1,5 @@
 """Plans the chunks that read keys alone: every key that the source has, and those that changed since the mark."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from datetime import timedelta
@@ -20,11 +19,11 @@ from pipelines.engines.catalog import TableName
 from pipelines.engines.rowwise.wrapping import Wrapping
 from pipelines.errors import SyncError, TransientError
 from pipelines.ledger import Ledger
-from pipelines.runs.plan import KeyRead, Plan, make_split
+from pipelines.runs.plan import KeyRead, Plan, Reading, make_split
 from pipelines.runs.request import Order, adapter
 from pipelines.runs.scope import Scope
 from pipelines.runs.sourcing import source_for
-from pipelines.sources.base import Source, Split
+from pipelines.sources.base import Split
 from pipelines.sqltext import Sql
 from pipelines.transformers import Chain
 from pipelines.transformers.narrowing import narrowed
@@ -94,18 +93,23 @@ def plan_key_read(
     scope: Scope,
     asked: Asked,
     first_chunk: int,
-    on_open: Callable[[Source], None],
+    reading: Reading,
 ) -> tuple[KeyRead, Split]:
     pipeline = order.pipeline
     values = parameters.resolve(pipeline.source.parameters, asked.window, order.request.params, scope.zone)
     scope, whole = replace(scope, values=values), _reading(order, asked.query, _spelled(pipeline.transformers))
     with closing(source_for(config, whole, scope)) as source:
-        on_open(source)
+        reading.on_open(source)
         columns = source.columns()
-        chain = Chain(pipeline.transformers, columns, config.folder)
+        chain = Chain(pipeline.transformers, columns, config.folder, reading.references)
         split = make_split(whole, source, columns, chain) if asked.name == EVERY else Split("it is read last")
     slim, columns = _slimmed(config, whole, scope, columns, chain, split)
-    fit = _key_fit(ledger, slim, Chain(slim.pipeline.transformers, columns, config.folder), source.engine.loosely_typed)
+    fit = _key_fit(
+        ledger,
+        slim,
+        Chain(slim.pipeline.transformers, columns, config.folder, reading.references),
+        source.engine.loosely_typed,
+    )
     chunks = (first_chunk, first_chunk + len(split.ranges) - 1)
     steps = _spelled(slim.pipeline.transformers)
     return KeyRead(asked.name, slim.query, values, steps, tuple(columns), fit, *chunks), split

@@ -1,6 +1,5 @@
 """A run's plan together with its chunks, for a load and for a check."""
 
-from collections.abc import Callable
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -17,11 +16,11 @@ from pipelines.errors import SyncError
 from pipelines.ledger import Ledger
 from pipelines.runs.key_reads import is_windowed, plan_key_read, wanted_reads
 from pipelines.runs.opening import sharers_in_catalog
-from pipelines.runs.plan import Plan, make_plan, make_split
+from pipelines.runs.plan import Plan, Reading, make_plan, make_split
 from pipelines.runs.request import Order
 from pipelines.runs.scope import Scope
 from pipelines.runs.sourcing import source_for
-from pipelines.sources.base import Part, Source, Split
+from pipelines.sources.base import Part, Split
 
 _PURPOSES = {
     CheckMode.VERIFY: "it changes nothing",
@@ -41,37 +40,31 @@ class Layout:
         return [part for split in self.splits for part in split.ranges]
 
 
-def lay_out(
-    config: Config, ledger: Ledger, order: Order, scope: Scope, on_open: Callable[[Source], None] = lambda _: None
-) -> Layout:
+def lay_out(config: Config, ledger: Ledger, order: Order, scope: Scope, reading: Reading) -> Layout:
     if order.is_check:
-        return _check_layout(config, ledger, order, scope, on_open)
-    return _rows_layout(config, ledger, order, scope, on_open)
+        return _check_layout(config, ledger, order, scope, reading)
+    return _rows_layout(config, ledger, order, scope, reading)
 
 
-def _rows_layout(
-    config: Config, ledger: Ledger, order: Order, scope: Scope, on_open: Callable[[Source], None]
-) -> Layout:
+def _rows_layout(config: Config, ledger: Ledger, order: Order, scope: Scope, reading: Reading) -> Layout:
     with closing(source_for(config, order, scope)) as source:
-        on_open(source)
-        plan, chain = make_plan(config, ledger.engine, order, scope, source, source.columns())
+        reading.on_open(source)
+        plan, chain = make_plan(config, ledger.engine, order, scope, source, source.columns(), reading.references)
         return Layout(plan, [make_split(order, source, plan.source_columns, chain)])
 
 
-def _check_layout(
-    config: Config, ledger: Ledger, order: Order, scope: Scope, on_open: Callable[[Source], None]
-) -> Layout:
+def _check_layout(config: Config, ledger: Ledger, order: Order, scope: Scope, reading: Reading) -> Layout:
     with ledger.reading() as books:
         name = books.session.resolve(TableName.parse(order.destination.table))
         table = books.session.inspect(name)
         sharers = sharers_in_catalog(config, books.session, order.request.table, name)
     if table is None:
         raise SyncError(f"There is no table {name} to compare with. Run a mass sync first.")
-    rows = None if order.request.mode is CheckMode.DELETES else _rows_layout(config, ledger, order, scope, on_open)
+    rows = None if order.request.mode is CheckMode.DELETES else _rows_layout(config, ledger, order, scope, reading)
     splits, reads = list(rows.splits) if rows else [], []
     for asked in wanted_reads(ledger, order, scope, name):
         first_chunk = sum(len(one.ranges) for one in splits) + 1
-        read, split = plan_key_read(config, ledger, order, scope, asked, first_chunk, on_open)
+        read, split = plan_key_read(config, ledger, order, scope, asked, first_chunk, reading)
         reads.append(read)
         splits.append(split)
     plan = rows.plan if rows else Plan(scope, reads[0].source_columns, reads[0].fit, Method.COMPARE, "")

@@ -28,11 +28,13 @@ from pipelines.runs.ending import clear_away, stop_run
 from pipelines.runs.performing import Outcome, perform
 from pipelines.runs.plan import Plan
 from pipelines.runs.recovery import recover, sweep_interval
+from pipelines.runs.request import holds_records
 from pipelines.runs.starting import advance
 from pipelines.runs.tickets import Ticket, connections_of
 
 _TICK_SECONDS = 0.2
 _RELAYS_PER_PROCESS = 4
+_LINES_WORTH_A_PROCESS = 500_000
 
 log = logging.getLogger(__name__)
 
@@ -149,6 +151,8 @@ class LocalRunner:
 
     def _is_light(self, run: Run) -> bool:
         """Relayed rows need so little of Python that a few chunks can share it, and save starting processes."""
+        if holds_records(run):
+            return int((run.plan or {})["lines"]) <= _LINES_WORTH_A_PROCESS
         if run.mode in (FileMode.EXPORT, FileMode.ARCHIVE):
             return False
         verbatim = all(placement.verbatim for placement in Plan.of(run).fit.placements)

@@ -9,6 +9,7 @@ from pipelines import names
 from pipelines.config import checks, parameters
 from pipelines.config.config import Config
 from pipelines.config.lifecycle import ExportConfig, TableFeedConfig
+from pipelines.config.records import RecordFeedConfig
 from pipelines.config.schedule import CheckMode, FileMode
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Session
@@ -38,6 +39,11 @@ def file_order(config: Config, request: Request) -> FileOrder:
     name, entry = request.table, config.entries[request.table]
     if (request.min_date or request.max_date) and not (isinstance(entry, ExportConfig) and entry.date):
         raise UsageError(f'{name} takes no dates: only an export with a "date" does.')
+    if request.only:
+        types = entry.records if isinstance(entry, RecordFeedConfig) else {}
+        if unknown := [given for given in request.only if not names.find(given, types)]:
+            raise UsageError(f'{name} has no record type "{unknown[0]}". {names.suggest(unknown[0], types)}')
+        request = replace(request, only=tuple(str(names.find(given, types)) for given in request.only))
     connections = entry.source_connection, config.ledger_connection(name)
     return FileOrder(replace(request, mode=FileMode(entry.command)), entry, config.process(name), connections)
 
@@ -112,6 +118,8 @@ def claims_of(config: Config, books: Books, order: Order | FileOrder) -> list[st
     entry, files = order.entry, files_claim(order.process)
     if isinstance(entry, TableFeedConfig):
         return [str(destination_name(config, books, order.load())), files]
+    if isinstance(entry, RecordFeedConfig):
+        return [files, *(str(books.session.resolve(TableName.parse(table))) for table in entry.tables)]
     # No sync may change the table between two months of one export.
     if isinstance(entry, ExportConfig) and len(set(order.connections)) == 1:
         return [files, str(books.session.resolve(TableName.parse(entry.table)))]

@@ -30,7 +30,7 @@ _CHECK = {**_LOAD, PUBLISH: checking.conclude}
 _WORK: dict[str, Mapping[int, Callable[[Attempt], None]]] = {
     **dict.fromkeys(SyncMode, _LOAD),
     **dict.fromkeys(CheckMode, _CHECK),
-    FileMode.INGEST: {**_LOAD, PLAN: ingest.plan, FINISH: ingest.finish},
+    FileMode.INGEST: {PLAN: ingest.plan, _CHUNK: ingest.load_chunk, PUBLISH: ingest.publish, FINISH: ingest.finish},
     FileMode.EXPORT: {PLAN: exports.plan, _CHUNK: exports.write, PUBLISH: exports.publish, FINISH: file_runs.finish},
     FileMode.ARCHIVE: {
         PLAN: archives.plan,

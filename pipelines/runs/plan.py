@@ -1,6 +1,6 @@
 """Works out what a run will do. Nothing here writes, so `plan` and `check --connect` show the real thing."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -11,6 +11,7 @@ from pipelines.destinations.fit import Fit, Fitting
 from pipelines.destinations.methods import Method, choose
 from pipelines.engines.destination import Access, Engine
 from pipelines.ledger.runs import Run
+from pipelines.runs.references import References
 from pipelines.runs.request import Order, adapter
 from pipelines.runs.scope import Scope
 from pipelines.sources.base import Source, Split
@@ -58,10 +59,24 @@ class Plan:
         return asdict(self)
 
 
+@dataclass(frozen=True)
+class Reading:
+    """What all the reads of one plan share."""
+
+    references: References
+    on_open: Callable[[Source], None] = lambda _: None
+
+
 def make_plan(
-    config: Config, engine: Engine, order: Order, scope: Scope, source: Source, columns: list[Column]
+    config: Config,
+    engine: Engine,
+    order: Order,
+    scope: Scope,
+    source: Source,
+    columns: list[Column],
+    references: References | None = None,
 ) -> tuple[Plan, Chain]:
-    chain = Chain(order.pipeline.transformers, columns, config.folder)
+    chain = Chain(order.pipeline.transformers, columns, config.folder, references or References(config))
     with engine.transaction(Access.READ) as session:
         loose, lineage = source.engine.loosely_typed, order.pipeline.lineage_column
         fitting = Fitting(session, engine, order.destination, chain.output, loose, lineage)

@@ -15,7 +15,7 @@ from pipelines.ledger.runs import Run, Stage
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.key_reads import last_chunk_waits
 from pipelines.runs.layout import lay_out
-from pipelines.runs.plan import Plan, make_plan
+from pipelines.runs.plan import Plan, Reading, make_plan
 from pipelines.runs.points import Point
 from pipelines.runs.request import Cause, Order
 from pipelines.runs.scope import Scope, make_scope
@@ -47,7 +47,7 @@ def plan_afresh(attempt: Attempt, scope: Scope) -> tuple[Plan, list[Job]]:
     if order.request.mode is not CheckMode.VERIFY:
         run_outside(attempt, "preScripts", order.pipeline.pre_scripts)
     started = time.perf_counter()
-    layout = lay_out(config, attempt.ledger, order, scope, attempt.reads_from)
+    layout = lay_out(config, attempt.ledger, order, scope, Reading(attempt.references, attempt.reads_from))
     attempt.count_step("plan", 0, started)
     return layout.plan, [
         Job(attempt.run.id, number, key_range=asdict(part) if part else None)
@@ -69,7 +69,9 @@ def _plan_replay(attempt: Attempt) -> Plan:
     source = rejected_source(config, attempt.ledger, order, newest.source_columns, ids)
     columns = columns_for_replay(config, order, source)
     scope = Scope(now, newest.scope.zone, Window(None, None), {}, moves_mark=False)
-    return replace(make_plan(config, attempt.ledger.engine, order, scope, source, columns)[0], replayed=ids)
+    return replace(
+        make_plan(config, attempt.ledger.engine, order, scope, source, columns, attempt.references)[0], replayed=ids
+    )
 
 
 def _resume(attempt: Attempt) -> bool:
@@ -128,6 +130,7 @@ def _begin_loading(attempt: Attempt, books: Books, plan: Plan, chunks: list[Job]
         staging.carry_over(books.session, failed.staging, name, plan.fit)
     loaded = all(job.status == JobStatus.DONE for job in chunks)
     books.jobs.add(chunks[: len(chunks) - last_chunk_waits(plan)] + [Job(attempt.run.id, PUBLISH)] * loaded)
+    attempt.references.keep(books, attempt.run.id)
     attempt.finish(books)
     run = books.runs.update(
         attempt.run.id,

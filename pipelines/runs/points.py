@@ -21,6 +21,7 @@ class Point(StrEnum):
 class FilePoint(StrEnum):
     """Those that only runs which move files come to."""
 
+    FETCHED = "file-fetched"
     RECEIVED = "file-received"
     VALIDATED = "file-validated"
     READY = "file-ready"

@@ -21,7 +21,8 @@ from pipelines.register.moving import DRAFTS
 from pipelines.runs.key_reads import chunk_terms
 from pipelines.runs.layout import lay_out
 from pipelines.runs.opening import destination_name, ledger_of
-from pipelines.runs.plan import Plan, make_plan
+from pipelines.runs.plan import Plan, Reading, make_plan
+from pipelines.runs.references import References
 from pipelines.runs.request import Order, Request
 from pipelines.runs.scope import make_scope
 from pipelines.runs.sourcing import source_for, template_table
@@ -40,7 +41,7 @@ class Preview:
 def preview(config: Config, order: Order) -> Preview:
     ledger = ledger_of(config, order.request.table)
     scope = make_scope(config, ledger, order)
-    layout = lay_out(config, ledger, order, scope)
+    layout = lay_out(config, ledger, order, scope, Reading(References(config)))
     first_order, first_plan = chunk_terms(order, layout.plan, 1)
     with closing(source_for(config, first_order, first_plan.scope)) as source:
         return Preview(

@@ -17,6 +17,7 @@ from pipelines.ledger.rejects import Reject
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.attempt import Attempt
 from pipelines.runs.ending import end_run
+from pipelines.runs.keeping import Keeper
 from pipelines.runs.plan import Plan
 from pipelines.runs.points import Point
 from pipelines.runs.request import moves_files
@@ -46,6 +47,11 @@ def publish(attempt: Attempt) -> None:
         attempt.count_step("check", run.rows_staged, started)
 
         run_inside(attempt, session, "preScripts", pipeline.pre_scripts)
+        if keeper := Keeper.of(attempt, books, staged):
+            started = time.perf_counter()
+            publication.announce(keeper.observe)
+            keeper.conclude()
+            attempt.count_step("audit", 0, started)
         started = time.perf_counter()
         counts = publication.load(after_scripts=bool(pipeline.pre_scripts))
         attempt.count_step("publish", counts.inserted + counts.updated, started)
@@ -61,6 +67,8 @@ def publish(attempt: Attempt) -> None:
             reading = pipeline.source.model_dump(include=set(FileConfig.model_fields), by_alias=True)
             books.files.ingested(run, run.rows_read, reading=reading)
         _move_mark(attempt, books, plan, record_published(attempt, books, counts))
+        if keeper:
+            keeper.report()
         attempt.reach(Point.BEFORE_PUBLISH_COMMIT)
     attempt.reach(Point.AFTER_PUBLISH_COMMIT)
 

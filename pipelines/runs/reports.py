@@ -40,6 +40,7 @@ def run_report(run: Run) -> dict[str, Any]:
         "rowsRejected": run.rows_rejected,
         **(findings_report(found) if found else {}),
         **(_outcome_report(run) if moves_files(run) else {}),
+        "events": (run.outcome or {}).get("events"),
         "error": run.error,
         "recoveries": [{"at": iso(at), "trouble": trouble} for at, trouble in run.recoveries or ()],
         "stage": str(run.stage),
@@ -73,6 +74,8 @@ def summary(run: Run) -> str:
     counts = {"inserted": run.rows_inserted, "updated": run.rows_updated}
     counts |= {"flagged" if flags else "deleted": run.rows_deleted, "rejected": 0 if found else run.rows_rejected}
     changes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "nothing changed"
+    if events := (run.outcome or {}).get("events"):
+        changes += ". Events: " + ", ".join(f"{count:,} {kind}" for kind, count in events.items())
     took = duration(((run.ended_at or run.started_at) - run.started_at).total_seconds())
     read = f"{counted(run.rows_read, 'row')} read in {counted(run.chunks, 'chunk')}"
     if found is None:
@@ -89,7 +92,7 @@ def _file_work(run: Run, load: str) -> str:
         return amount if outcome["fileCount"] else "There was nothing to write"
     if not run.file_id:
         return load if run.chunks else "No new file"
-    return f"{outcome['files'][-1]}{f': {load}' if run.chunks else ' is ready for ingestion'}"
+    return f"{outcome['files'][-1]}{f': {load}' if run.published_at else ' is ready for ingestion'}"
 
 
 def unrecorded_run(request: Request, status: Status, reason: str) -> Run:

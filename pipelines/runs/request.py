@@ -10,10 +10,12 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from pipelines.config import checks
-from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, FeedConfig, TableFeedConfig
+from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, TableFeedConfig
 from pipelines.config.models import DestinationConfig, Entry, ModeConfig, PipelineConfig
+from pipelines.config.records import feed_model
 from pipelines.config.schedule import CheckMode, FileMode, Mode, SyncMode
 from pipelines.config.sources import SourceConfig
+from pipelines.config.transformers import LookupConfig
 from pipelines.ledger.runs import Run
 
 
@@ -25,8 +27,10 @@ class Cause(StrEnum):
 
 
 class Step(StrEnum):
+    FETCH = "fetch"
     VALIDATE = "validate"
     LOAD = "load"
+    EXPORT = "export"
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,8 @@ class Request:
     # Of an ingest: the steps to take, and whether it goes on where another run of the same ingest ended.
     steps: tuple[Step, ...] = tuple(Step)
     follows: bool = False
+    # The record types to load. Default: all.
+    only: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, run: Run) -> "Request":
@@ -82,7 +88,8 @@ class FileOrder:
     @classmethod
     def of(cls, run: Run) -> "FileOrder":
         request, stored = Request.of(run), run.request
-        entry = _ENTRY_BY_MODE[request.mode].model_validate(stored["entry"])
+        model = _ENTRY_BY_MODE.get(request.mode) or feed_model(stored["entry"])
+        entry = model.model_validate(stored["entry"])
         return cls(request, entry, stored["process"], tuple(stored["connections"]))
 
     def stored(self) -> dict[str, Any]:
@@ -101,10 +108,14 @@ class FileOrder:
 
 
 _ENTRY_BY_MODE: dict[Mode, type[Entry]] = {
-    FileMode.INGEST: FeedConfig,
     FileMode.EXPORT: ExportConfig,
     FileMode.ARCHIVE: ArchiveConfig,
 }
+
+
+def holds_records(run: Run) -> bool:
+    """Whether it is that of a feed whose files have many record types."""
+    return "records" in run.request.get("entry", ())
 
 
 def moves_files(run: Run) -> bool:
@@ -169,8 +180,10 @@ class Order:
 
     @property
     def can_resume(self) -> bool:
-        """A file may have been mended since, and rows that carry a failed run's id would point at no load."""
-        return isinstance(self.pipeline.source, SourceConfig) and not (self.is_check or self.pipeline.lineage_column)
+        """A file or a lookup may have been mended since, and rows with a failed run's id would point at no load."""
+        pipeline = self.pipeline
+        looks_up = any(isinstance(step, LookupConfig) for step in pipeline.transformers)
+        return isinstance(pipeline.source, SourceConfig) and not (self.is_check or pipeline.lineage_column or looks_up)
 
     @property
     def replaces_everything(self) -> bool:

@@ -1,12 +1,12 @@
 """Builds the source that an order names."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
 
 from pipelines import codec
 from pipelines.config.config import Config
-from pipelines.config.sources import FileSourceConfig, RestSourceConfig, SourceConfig
+from pipelines.config.sources import AnySourceConfig, FileSourceConfig, RestSourceConfig, SourceConfig
 from pipelines.engines import engine_for
 from pipelines.engines.catalog import Table, TableName
 from pipelines.errors import ConfigError
@@ -25,11 +25,26 @@ from pipelines.values.types import Column
 
 def source_for(config: Config, order: Order, scope: Scope, *, last_read: bool = False) -> Source:
     """What is fetched over HTTP is kept until its `last_read`."""
-    name, source = order.request.table, order.pipeline.source
+    expect = cache(lambda: expectation_for(config, order))
+    return build_source(
+        config, order.request.table, order.pipeline.source, order.query, scope, expect, last_read=last_read
+    )
+
+
+def build_source(
+    config: Config,
+    name: str,
+    source: AnySourceConfig,
+    query: str,
+    scope: Scope,
+    expect: Callable[[], Expectation],
+    *,
+    last_read: bool = False,
+) -> Source:
     if isinstance(source, SourceConfig):
         engine = engine_for(config, source.connection)
-        return QuerySource(name, engine, order.query, scope.values, scope.zone, source.command_timeout, scope.snapshot)
-    expect, key = cache(lambda: expectation_for(config, order)), (name, scope.planned_at, codec.dumps(scope.values))
+        return QuerySource(name, engine, query, scope.values, scope.zone, source.command_timeout, scope.snapshot)
+    key = name, scope.planned_at, codec.dumps(scope.values)
     if isinstance(source, FileSourceConfig):
         return FileSource(f"File:{name}", _files(config, source, scope, key, last_read), source, expect)
     # httpx is slow to import.

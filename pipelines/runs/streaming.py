@@ -22,7 +22,7 @@ Part = TypeVar("Part")
 def stream(attempt: Attempt, plan: Plan, source: Source, session: Session, table: TableName, limit: int) -> Flow:
     """`limit` is how many rows may be rejected."""
     flow = Flow(attempt, plan, source.engine, session, table, limit)
-    key_range = _part_of(attempt.job.key_range) if attempt.job.key_range else None
+    key_range = _part_of(attempt.job.key_range or {})
     columns, rows = plan.source_columns, attempt.order.pipeline.batch_rows
     if flow.untouched and (blocks := source.relayed(columns, flow.untouched, key_range, rows)):
         with closing(blocks):
@@ -36,9 +36,11 @@ def stream(attempt: Attempt, plan: Plan, source: Source, session: Session, table
     return flow
 
 
-def _part_of(stored: dict[str, Any]) -> KeyRange | Piece:
-    part: KeyRange | Piece = adapter(Piece).validate_python(stored) if "path" in stored else KeyRange(**stored)
-    return part
+def _part_of(stored: dict[str, Any]) -> KeyRange | Piece | None:
+    if "path" in stored:
+        piece: Piece = adapter(Piece).validate_python(stored)
+        return piece
+    return KeyRange(**stored) if "column" in stored else None
 
 
 def watched(attempt: Attempt, step: str, parts: Iterable[Part], rows_in: Callable[[Part], int]) -> Iterator[Part]:

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from pipelines import names
 from pipelines.config import transformers as configs
-from pipelines.config.transformers import AnyTransformerConfig, column_type
+from pipelines.config.column_types import column_type
+from pipelines.config.transformers import AnyTransformerConfig
 from pipelines.engines.catalog import Table, TableColumn
 from pipelines.values.types import Column, ColumnType, Kind
 
@@ -31,6 +32,10 @@ class Expectation:
     # The source's columns at the last load, each with whether its type in the table came from inference.
     remembered: Mapping[str, bool] = field(default_factory=dict)
     lineage_column: str | None = None
+    # Further names that the header should have.
+    expected: Sequence[str] = ()
+    # The declared columns that must have a value.
+    required: Sequence[str] = ()
 
     @property
     def template_names(self) -> list[str]:
@@ -46,7 +51,7 @@ class Expectation:
             read = [name for step in self.transformers for name in _named_by(step)]
             made = {name.casefold() for step in self.transformers for name in _made_by(step)}
             made.add((self.lineage_column or "").casefold())
-            found = [*self.declared, *(self.table.by_name if self.table else ()), *read]
+            found = [*self.declared, *self.expected, *(self.table.by_name if self.table else ()), *read]
             found = [name for name in found if name.casefold() not in made or name in self.declared]
         exact = self.template or self.table
         spellings = {name if exact and name in exact.by_name else name.casefold(): name for name in found}
@@ -57,7 +62,9 @@ class Expectation:
     def wanted(self, name: str) -> Wanted | None:
         """None if the type must be inferred."""
         if found := names.find(name, self.declared):
-            return Wanted(column_type(self.declared[found]), declared=True)
+            return Wanted(
+                column_type(self.declared[found]), declared=True, required=bool(names.find(name, self.required))
+            )
         if column := _column(self.template, name):
             return Wanted(column.type, declared=True, required=not column.nullable)
         return self._downstream(name)
@@ -72,7 +79,7 @@ class Expectation:
                 return Wanted(column_type(step.to), as_text=True)
             elif found and isinstance(step, configs.TrimConfig):
                 as_text = True
-            elif found:
+            elif found and not isinstance(step, configs.LookupConfig):
                 return Wanted(_TEXT)
         column = _column(self.table, name)
         if column is None or column.type.kind is Kind.ANY:
@@ -104,6 +111,8 @@ def _named_by(step: AnyTransformerConfig) -> list[str]:
             return list(step.mappings)
         case configs.JdeTimestampConfig():
             return [step.date, step.time]
+        case configs.LookupConfig():
+            return list(step.on)
     return list(getattr(step, "columns", None) or ())
 
 
@@ -113,6 +122,8 @@ def _made_by(step: AnyTransformerConfig) -> list[str]:
             return [new for old, new in step.mappings.items() if new.casefold() != old.casefold()]
         case configs.ConstantConfig(column=made) | configs.JdeTimestampConfig(into=made):
             return [made]
+        case configs.LookupConfig():
+            return list(step.take.values())
     return []
 
 

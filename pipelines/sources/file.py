@@ -6,8 +6,8 @@ from typing import IO, Protocol
 import pyarrow as pa
 
 from pipelines import names
+from pipelines.config.column_types import column_type
 from pipelines.config.sources import FileConfig
-from pipelines.config.transformers import column_type
 from pipelines.errors import BadFileError, SyncError
 from pipelines.files import limits
 from pipelines.files.json_records import JsonLinesFile

@@ -4,9 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-from pipelines.config.transformers import AnyTransformerConfig, PythonConfig
+from pipelines.config.transformers import AnyTransformerConfig, LookupConfig, PythonConfig
 from pipelines.errors import SyncError
-from pipelines.transformers import cast, columns, jde, python
+from pipelines.transformers import cast, columns, jde, lookup, python
 from pipelines.transformers.base import Transformer, check_distinct
 from pipelines.values.types import Column
 
@@ -26,7 +26,13 @@ _BUILT_IN: dict[str, Callable[[Any, Sequence[Column]], Transformer]] = {
 class Chain:
     """A pipeline's transformers, each bound to the columns that the one before it gives."""
 
-    def __init__(self, configs: Sequence[AnyTransformerConfig], source: Sequence[Column], folder: Path) -> None:
+    def __init__(
+        self,
+        configs: Sequence[AnyTransformerConfig],
+        source: Sequence[Column],
+        folder: Path,
+        references: Callable[[LookupConfig], lookup.Reference] | None = None,
+    ) -> None:
         check_distinct(source, "The query")
         self.transformers: list[Transformer] = []
         self.output = list(source)
@@ -35,6 +41,9 @@ class Chain:
         for config in configs:
             if isinstance(config, PythonConfig):
                 transformer: Transformer = python.Function(config, self.output, folder)
+            elif isinstance(config, LookupConfig):
+                assert references is not None
+                transformer = lookup.Lookup(config, self.output, references(config))
             else:
                 transformer = _BUILT_IN[config.type](config, self.output)
             self.reads |= {column.origin for column in transformer.reads if column.origin}

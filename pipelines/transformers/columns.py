@@ -7,7 +7,8 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.config.transformers import ColumnRenameConfig, ConstantConfig, DropConfig, TrimConfig, column_type
+from pipelines.config.column_types import column_type
+from pipelines.config.transformers import ColumnRenameConfig, ConstantConfig, DropConfig, TrimConfig
 from pipelines.errors import SyncError
 from pipelines.transformers.base import EachColumn, Transformer
 from pipelines.values.convert import convert

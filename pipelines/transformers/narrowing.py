@@ -16,7 +16,7 @@ def narrowed(steps: Sequence[AnyTransformerConfig], chain: Chain, wanted: Collec
     kept: list[AnyTransformerConfig] = []
     needed = set(wanted)
     for step, transformer in reversed(list(zip(steps, chain.transformers, strict=True))):
-        if isinstance(step, configs.PythonConfig):
+        if isinstance(step, configs.PythonConfig | configs.LookupConfig):
             return None
         part, needed = _narrowed(step, transformer, needed)
         kept = part + kept

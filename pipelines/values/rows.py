@@ -59,7 +59,7 @@ class Rows:
             for row in (
                 pc.indices_nonzero(self.columns[name].is_null()).to_pylist() if spelling and spelling.required else ()
             ):
-                self.flag(row, name, f'column "{name}" is empty, but the template has it as NOT NULL')
+                self.flag(row, name, f'column "{name}" is empty, but must have a value')
 
     def rename(self, new_names: Mapping[str, str]) -> None:
         self.columns = {new_names.get(name, name): values for name, values in self.columns.items()}

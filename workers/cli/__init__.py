@@ -11,7 +11,7 @@ import typer
 from pipelines.config.loading import CONFIG_VARIABLE
 from pipelines.errors import SyncError, TableBusyError, UsageError
 from pipelines.redaction import redact
-from workers.cli import checking, control, discovering, files, lifecycle, reporting, services, syncing
+from workers.cli import auditing, checking, control, discovering, files, lifecycle, reporting, services, syncing
 from workers.cli.common import Exit, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -19,7 +19,7 @@ for _command in (
     *(services.demo, services.up, services.worker, services.beat, services.flower),
     *(discovering.discover, checking.check, checking.plan, checking.schema, syncing.sync, syncing.verify),
     *(lifecycle.ingest, lifecycle.export, lifecycle.archive),
-    *(reporting.status, reporting.history, reporting.rejects),
+    *(reporting.status, reporting.history, reporting.rejects, auditing.audit),
     *(control.baseline, control.migrate, control.cancel, syncing.retry, control.pause, control.resume),
 ):
     app.command()(_command)

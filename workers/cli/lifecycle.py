@@ -35,6 +35,8 @@ def ingest(
     names: NamesArgument = None,
     everything: AllOption = False,
     steps: Annotated[str, typer.Option(metavar="STEP,...", help="The steps to take.")] = ",".join(Step),
+    only: Annotated[list[str] | None, typer.Option(metavar="TYPE,...", help="The record types to load.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Let a full file close any share of the rows.")] = False,
     local: LocalOption = False,
     no_wait: NoWaitOption = False,
     concurrency: ConcurrencyOption = None,
@@ -42,7 +44,8 @@ def ingest(
 ) -> None:
     """Load a feed's new files from the inbox, each exactly once."""
     manner = Manner(runs_locally(local), not no_wait, as_json, concurrency)
-    _run(Request("", steps=_steps(steps)), FileMode.INGEST, names, everything, manner)
+    types = tuple(name.strip() for given in only or () for name in given.split(","))
+    _run(Request("", force=force, steps=_steps(steps), only=types), FileMode.INGEST, names, everything, manner)
 
 
 def export(

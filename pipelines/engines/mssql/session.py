@@ -41,6 +41,7 @@ def driver_connection(connection: sa.Connection) -> pyodbc.Connection:
 
 class MssqlSession(Session):
     row_id = staging.ROW_ID
+    concatenation = "+"
 
     def __init__(self, connection: sa.Connection, bulk: BulkCopy) -> None:
         super().__init__(connection)
@@ -177,6 +178,22 @@ class MssqlSession(Session):
         if column_type.kind is Kind.BINARY:
             return f"CAST({expression} AS varbinary(max))"
         return f"CONVERT(nvarchar(max), {expression}{', 121' * (column_type.kind in DATES)})"
+
+    def as_text(self, expression: str, column_type: ColumnType) -> str:
+        if column_type.kind is Kind.BINARY:
+            return f"CONVERT(nvarchar(max), CAST({expression} AS varbinary(max)), 1)"
+        # Without a style, a float keeps 6 digits and money 2 decimal places.
+        styles = {Kind.FLOAT: ", 3", Kind.DECIMAL: ", 2", **dict.fromkeys(DATES, ", 121")}
+        return f"CONVERT(nvarchar(max), {expression}{styles.get(column_type.kind, '')})"
+
+    def json_string(self, text: str) -> str:
+        return f"""COALESCE(N'"' + STRING_ESCAPE({text} COLLATE DATABASE_DEFAULT, 'json') + N'"', N'null')"""
+
+    def literal(self, text: str) -> str:
+        return f"N{super().literal(text)}"
+
+    def day_before(self, expression: str) -> str:
+        return f"DATEADD(day, -1, {expression})"
 
     def greatest_first(self, expression: str) -> str:
         """NULL is the least value here."""

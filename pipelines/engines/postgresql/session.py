@@ -173,6 +173,15 @@ class PostgresSession(Session):
     def readable(self, expression: str, column_type: ColumnType) -> str:
         return expression if column_type.kind is Kind.INTEGER else f"{expression}::text"
 
+    def json_string(self, text: str) -> str:
+        return f"COALESCE(to_json({text})::text, 'null')"
+
+    def literal(self, text: str) -> str:
+        return types.literal(self._driver, text)
+
+    def day_before(self, expression: str) -> str:
+        return f"({expression} - 1)"
+
     def insert(self, table: Table, columns: Sequence[str], select: str) -> int:
         into = f"{qualify(table.name)} ({quote_all(columns)})"
         return self.execute(f"INSERT INTO {into} OVERRIDING SYSTEM VALUE {select}")

@@ -126,6 +126,21 @@ class SqliteSession(Session):
         left = [part for column in columns for part in self.exact(f"target.{quote(column.name)}", column.type)]
         return f"({', '.join(left)}) IS NOT ({quote_all((column.name for column in columns), 'source')})"
 
+    def as_text(self, expression: str, column_type: ColumnType) -> str:
+        """A cast would keep 15 digits of a float."""
+        cases = rf"WHEN 'blob' THEN '\x' || lower(hex({expression})) WHEN 'real' THEN quote({expression})"
+        return f"CASE typeof({expression}) {cases} ELSE CAST({expression} AS text) END"
+
+    def json_string(self, text: str) -> str:
+        return f"json_quote({text})"
+
+    def constant(self, text: str, column_type: ColumnType) -> str:
+        """A cast to DATE would make a number of it."""
+        return self.literal(text)
+
+    def day_before(self, expression: str) -> str:
+        return f"date({expression}, '-1 day')"
+
     def sort_key(self, expression: str, column_type: ColumnType) -> str:
         return f"CAST({expression} AS NUMERIC)" if column_type.kind is Kind.DECIMAL else expression
 

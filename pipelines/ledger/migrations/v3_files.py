@@ -1,4 +1,4 @@
-"""Format 3: the register of files, the moves that it still owes, and the loads that lineage columns point at."""
+"""Format 3: the register of files, lineage, the reference data of lookups, the audit trail, alerts and totals."""
 
 from typing import TYPE_CHECKING
 
@@ -20,11 +20,20 @@ _TABLES = {
         reason:text? run_id:name? row_count:count? sequence_number:count? received_at:time validated_at:time?
         ready_at:time? ingested_at:time? archived_at:time? purged_at:time? set_aside_at:time? details:text""",
     "moves": "id:uuid* process:name turn:count move:text",
+    "fetched": "process:name* digest:digest*",
+    "lookups": "run_id:name* digest:digest* content:bytes",
+    "event_sets": """id:count* pipeline:name run_id:name file_name:text? happened_at:time turn:count entity:name
+        table_name:table key_columns:text event_type:name""",
+    "events": "set_id:count* number:count* entity_key:name? old_values:text? new_values:text? note:text?",
+    "alerts": "subject:name* channel:word* state:name claimed_until:time?",
+    "totals": "pipeline:name* counter:name* amount:count",
 }
 _INDEXES = {
     "files_by_status": "process status received_at",
     "files_by_checksum": "process checksum",
     "files_by_run": "run_id",
+    "event_sets_by_entity": "entity",
+    "events_by_key": "entity_key",
 }
 
 

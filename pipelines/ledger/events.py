@@ -1,0 +1,84 @@
+"""The audit trail."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import datetime
+
+import sqlalchemy as sa
+
+from pipelines.engines.catalog import TableName
+from pipelines.ledger.book import Book
+from pipelines.ledger.tables import LONGEST_NAME, event_sets, events
+
+Values = dict[str, str | None]
+
+
+@dataclass(frozen=True)
+class EventSet:
+    id: int
+    pipeline: str
+    run_id: str
+    file_name: str | None
+    happened_at: datetime
+    turn: int
+    # In lower case.
+    entity: str
+    table_name: str
+    key_columns: list[str]
+    event_type: str
+
+
+@dataclass(frozen=True)
+class StoredEvent:
+    set_id: int
+    number: int
+    entity_key: str | None
+    old_values: str | None
+    new_values: str | None
+    note: str | None = None
+
+    @property
+    def old(self) -> Values | None:
+        return json.loads(self.old_values) if self.old_values else None
+
+    @property
+    def new(self) -> Values | None:
+        return json.loads(self.new_values) if self.new_values else None
+
+
+class Events(Book):
+    @property
+    def table(self) -> TableName:
+        """For statements that fill it straight from a user's table."""
+        return TableName(self._sql.get_execution_options()["schema_translate_map"][None], events.name)
+
+    def add_set(self, event_set: EventSet) -> None:
+        self._sql.execute(sa.insert(event_sets).values(vars(event_set)))
+
+    def add(self, new: Sequence[StoredEvent]) -> None:
+        self._sql.execute(sa.insert(events), [vars(event) for event in new])
+
+    def page(self, set_id: int, after: int, size: int) -> list[StoredEvent]:
+        within = (events.c.set_id == set_id, events.c.number > after, events.c.number <= after + size)
+        return [
+            StoredEvent(**row)
+            for row in self._sql.execute(sa.select(events).where(*within).order_by(events.c.number)).mappings()
+        ]
+
+    def discard(self, set_id: int) -> None:
+        self._sql.execute(sa.delete(events).where(events.c.set_id == set_id))
+
+    def story(self, entity: str, key: str, limit: int) -> list[tuple[EventSet, StoredEvent]]:
+        """The newest, newest first."""
+        theirs = (events.c.entity_key == key[:LONGEST_NAME], event_sets.c.entity == entity.casefold())
+        joined = sa.select(event_sets, events).join(events, events.c.set_id == event_sets.c.id).where(*theirs)
+        order = (event_sets.c.happened_at.desc(), event_sets.c.turn.desc(), events.c.number.desc())
+        width = len(event_sets.c)
+        return [
+            (EventSet(*row[:width]), StoredEvent(*row[width:]))
+            for row in self._sql.execute(joined.order_by(*order).limit(limit))
+        ]
+
+    def entities(self) -> list[str]:
+        return list(self._sql.execute(sa.select(event_sets.c.entity).distinct()).scalars())

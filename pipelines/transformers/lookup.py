@@ -1,0 +1,90 @@
+"""Adds columns from reference data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pipelines.config.transformers import LookupConfig
+from pipelines.errors import SyncError
+from pipelines.transformers.base import Transformer
+from pipelines.values import numbers
+from pipelines.values.convert import as_text, convert
+from pipelines.values.misfits import MisfitError, show, sift
+from pipelines.values.rows import Rows
+from pipelines.values.types import NUMBERS, Column, ColumnType, Kind
+
+
+@dataclass(frozen=True)
+class Reference:
+    """The columns that a lookup names, under its names."""
+
+    types: dict[str, ColumnType]
+    rows: pa.Table
+
+
+def _comparable(values: pa.Array, kind: Kind) -> pa.Array:
+    """Text that is equal only for equal values, and that can be joined without two keys running together."""
+    if kind in NUMBERS:
+        return numbers.bare(numbers.digits(values))
+    text = as_text(convert(values, ColumnType(kind)))
+    return pc.binary_join_element_wise(pc.binary_length(text).cast(pa.string()), text, ":")
+
+
+class Lookup(Transformer):
+    def __init__(self, config: LookupConfig, columns: Sequence[Column], reference: Reference) -> None:
+        super().__init__(config.type, columns)
+        self._config, self.reads = config, [self.column(name) for name in config.on]
+        self._label = config.table or "the lookup's source"
+        taken = {new: reference.rows[old].combine_chunks() for old, new in config.take.items()}
+        # A reference key that the rows' type cannot hold matches no row.
+        parts = [
+            sift(partial(_comparable, kind=column.type.kind), reference.rows[name].combine_chunks())[0]
+            for column, name in zip(self.reads, config.on.values(), strict=True)
+        ]
+        self._keys = pc.binary_join_element_wise(*parts, "|")
+        self._refuse_conflicts(reference, list(taken.values()))
+        types = {new: reference.types[old] for old, new in config.take.items()}
+        types |= {name: ColumnType(Kind.TEXT) for name in config.defaults if types[name].kind is Kind.TEXT}
+        # The row after the last is what a miss gets.
+        self._values = {
+            name: pa.concat_arrays([values, self._default(name, types[name])]) for name, values in taken.items()
+        }
+        self.output += [Column(name, column_type) for name, column_type in types.items()]
+
+    def _default(self, name: str, column_type: ColumnType) -> pa.Array:
+        value = self._config.defaults.get(name)
+        try:
+            return convert(pa.array([None if value is None else str(value)], pa.string()), column_type)
+        except MisfitError as error:
+            raise SyncError(f'lookup: the default of "{name}", {show(value)}, {error.reason}.') from None
+
+    def _refuse_conflicts(self, reference: Reference, taken: Sequence[pa.Array]) -> None:
+        first = pc.index_in(self._keys, self._keys, skip_nulls=True)
+        for values in taken:
+            theirs = values.take(first)
+            same = pc.coalesce(pc.equal(values, theirs), pc.and_(values.is_null(), theirs.is_null()))
+            if (row := pc.index(pc.and_not(first.is_valid(), same), True).as_py()) >= 0:
+                key = ", ".join(
+                    f"{name}={show(reference.rows[name][row].as_py())}" for name in self._config.on.values()
+                )
+                raise SyncError(f"lookup: {self._label} has differing rows for {key}.")
+
+    def apply(self, rows: Rows) -> None:
+        parts = [
+            rows.converted(column.name, partial(_comparable, kind=column.type.kind), " (lookup)")
+            for column in self.reads
+        ]
+        keys = pc.binary_join_element_wise(*parts, "|")
+        found = pc.index_in(keys, self._keys, skip_nulls=True)
+        missed = pc.and_(found.is_null(), keys.is_valid())
+        rejected = pc.indices_nonzero(missed).to_pylist() if self._config.on_miss == "reject" else []
+        for row in rejected:
+            key = ", ".join(f"{one.name}={show(rows.columns[one.name][row].as_py())}" for one in self.reads)
+            rows.flag(row, self.reads[0].name, f"{self._label} has no row for {key}, and onMiss is reject")
+        doubtful = set(rejected).union(*(rows.blanked[column.name] for column in self.reads))
+        for name, values in self._values.items():
+            rows.columns[name] = values.take(pc.if_else(missed, len(self._keys), found))
+            rows.blanked[name] |= doubtful
