@@ -121,8 +121,8 @@ def test_every_problem_comes_in_one_report_with_its_place(file):
         'setings: unknown key. Did you mean "settings"?',
         'settings.timezone: "America/Chicgo" is not known here. Did you mean "America/Chicago"?',
         "connections.erp.maxConcurrency: should be greater than or equal to 1",
-        'pipelines.Orders.syncModes.mass.prePurg: unknown key. Did you mean "prePurge"?',
         'pipelines.Orders.transformers.0: "jdeDates" is not known here. Did you mean "jdeDate"?',
+        'pipelines.Orders.syncModes.mass.prePurg: unknown key. Did you mean "prePurge"?',
         'pipelines.Lines.source.connection: no connection "erpp" in connections or TABLESYNC_CONNECTIONS__ERPP. '
         'Did you mean "erp"?',
         'pipelines.Lines.dependsOn: no pipeline "Order". Did you mean "Orders"?',

@@ -103,12 +103,12 @@ def test_a_run_of_one_chunk_is_finished_at_once_even_if_a_sweeper_sends_its_jobs
     project.pipeline()
     config = project.loaded()
     ledger, opened = ledger_of(config, "Orders"), open_run(config, order_for(config, Request("Orders")))
-    swept, plan = [], performing._WORK[PLAN]
+    swept, plan = [], performing._LOAD[PLAN]
 
     def plan_then_sweep(attempt):
         plan(attempt)
         swept.extend(recover(config, ledger, attempt.run).due)
 
-    monkeypatch.setitem(performing._WORK, PLAN, plan_then_sweep)
+    monkeypatch.setitem(performing._LOAD, PLAN, plan_then_sweep)
     assert perform(config, *advance(config, ledger, opened)).run.status == "succeeded"
     assert [perform(config, ticket).worked for ticket in swept] == [False]

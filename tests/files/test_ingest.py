@@ -85,9 +85,7 @@ def test_a_template_decides_columns_types_and_nulls(site):
 
     create(site.database, PRICES, table="model")
     site.put("b.csv", "id,day,price\n,2024-01-01,1\n")
-    assert 'b.csv, line 2: column "id" is empty, but the template has it as NOT NULL' in site.fail(
-        "prices", steps=(Step.VALIDATE,)
-    )
+    assert 'b.csv, line 2: column "id" is empty, but must have a value' in site.fail("prices", steps=(Step.VALIDATE,))
     assert site.statuses() == [("a.csv", "READY_FOR_INGESTION"), ("b.csv", "FAILED")]
     site.succeed("prices", steps=(Step.LOAD,))
     assert prices(site) == LOADED[:2]

@@ -1,7 +1,6 @@
 """Storage areas in an S3 server on loopback: moto's, or the one at TEST_S3_URL."""
 
 import os
-import socket
 import subprocess
 import sys
 import uuid
@@ -10,7 +9,7 @@ import pytest
 
 from pipelines.register import upkeep
 from tests.files.lifecycle import FIRST, LOADED, archive, export, ingested, prices, spelled, through_duckdb
-from tests.support.servers import PASSWORD, free_port, wait_for
+from tests.support.servers import PASSWORD, free_port, listens, wait_for
 from tests.support.site import on_sqlite
 
 pytestmark = on_sqlite
@@ -25,12 +24,8 @@ def endpoint():
     port = free_port()
     command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
 
-    def answers():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        wait_for(answers, "the S3 server")
+        wait_for(lambda: listens(port), "the S3 server")
         yield f"http://127.0.0.1:{port}"
         server.kill()
 

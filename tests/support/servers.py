@@ -23,6 +23,11 @@ def free_port():
         return probe.getsockname()[1]
 
 
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
 def wait_for(condition, what, timeout=60):
     """The condition's first true result. The timeout only bounds a failure."""
     deadline = time.monotonic() + timeout

@@ -11,7 +11,10 @@ import pyodbc
 import pytest
 from sqlalchemy.engine import make_url
 
-from pipelines.config.models import DestinationConfig, ModeConfig
+from pipelines.audit.trail import Trail
+from pipelines.config.models import DestinationConfig, EventsConfig, HistoryConfig, ModeConfig
+from pipelines.config.records import RecordConfig
+from pipelines.config.sources import ValuesConfig
 from pipelines.destinations import staging
 from pipelines.destinations.conditions import check_conditions
 from pipelines.destinations.fit import Fitting
@@ -24,9 +27,15 @@ from pipelines.engines.mssql import ENGINE, types
 from pipelines.engines.mssql.bulk import BulkCopy
 from pipelines.engines.mssql.session import MssqlSession
 from pipelines.errors import RefusedDataError, SyncError
+from pipelines.feeds.absence import Absence
+from pipelines.feeds.applying import FeedTable
+from pipelines.feeds.fixes import Fix
+from pipelines.feeds.fixing import Fixing
 from pipelines.runs.publishing import _mode
 from pipelines.values.convert import convert
 from pipelines.values.types import Column, ColumnType, Kind
+from pipelines.versions.history import History
+from pipelines.versions.timeline import Timeline
 from tests.tsql.parser import syntax_errors
 from tests.tsql.transcript import Listener, Transcript
 
@@ -157,6 +166,42 @@ def publish_every_way(server, engine):
         publish(session_on(server, engine, **answers), engine)
 
 
+def keep_records(server, engine):
+    """Events, history, and a file of records."""
+    session = session_on(server, engine, **{"SELECT DISTINCT CASE": [(0, 0, 0), (0, 1, 0)]})
+    real = session.rows
+    session.rows = lambda text, *more: [
+        row[: text.count("CASE")] if "DISTINCT CASE" in text else row for row in real(text, *more)
+    ]
+    config, fit = fit_of(session, engine, type="bulkMerge")
+    staged, table = Staged(session, STAGING, fit, 2), session.inspect(fit.table)
+    events = SimpleNamespace(table=TableName("dbo", "tablesync_events"), add_set=lambda _: None)
+    trail = Trail(
+        SimpleNamespace(session=session, events=events), SimpleNamespace(file_id=None, pipeline="P", id="1"), None
+    )
+    history = History(session, HistoryConfig(), fit.key, staged.helper, widens=True)
+    history._timeline = Timeline(session, staged.helper, table, fit.key, "datetimeoffset", "datetime2", "datetime2")
+
+    def observe(table, change):
+        trail.record(EventsConfig(by=["bigint"]), fit.key, fit.key, table, change)
+        history.observe(table, change)
+
+    mode = ModeConfig.model_validate({"prePurge": True, "purgeWhere": PURGE})
+    Publication(session, engine.syntax, staged, mode, config, WINDOW).announce(observe)
+    history.conclude()
+    record = RecordConfig.model_construct(key=["order"], absent="close")
+    fed = FeedTable(session, record, staged, observe)
+    fed.timeline = Timeline(session, staged.helper, table, ["order"], "date", "datetime", "smalldatetime", "9999-12-31")
+    absence = Absence(fed, "2026-01-01")
+    fed.apply_deletes(staged)
+    Fixing(fed, engine, ValuesConfig()).apply(
+        [Fix("here", "A", {"order": "1"}, "money", "2", None)], to_stored_rows=True
+    )
+    fed.upsert()
+    absence.apply(force=False)
+    fed.derive_current(TableName("dbo", "Current"), "2026-01-01")
+
+
 def reconcile(server, engine):
     mode = ModeConfig.model_validate({"purgeWhere": PURGE, "updateWhen": "source.real > 0", "allowEmpty": True})
     for flag, key in ((None, []), (None, ["char", AWKWARD]), ("bit", ["binary"]), ("datetime2", ["date", "money"])):
@@ -197,6 +242,7 @@ def test_every_statement_of_a_load_parses(server, transcript, tmp_path):
     create_and_widen(server, engine)
     publish_every_way(server, engine)
     reconcile(server, engine)
+    keep_records(server, engine)
     look_after(server, engine, transcript)
 
     assert syntax_errors(transcript.statements) == []

@@ -11,6 +11,7 @@ from sqlalchemy.engine import make_url
 from pipelines.engines.mssql import ENGINE
 from pipelines.engines.mssql.channel import without_nulls
 from pipelines.ledger import Ledger, ledger_for, migrations
+from pipelines.ledger.events import EventSet, StoredEvent
 from pipelines.ledger.files import File, FileStatus
 from pipelines.ledger.jobs import Job
 from pipelines.ledger.rejects import BadRow
@@ -68,6 +69,25 @@ def keep_files(books, now):
     files.settle(*files.owed("prices", 1)), files.remove(file), books.runs.rival(run)
 
 
+def keep_the_rest(books, now):
+    files, events, lookups = books.files, books.events, books.lookups
+    (
+        files.last_ingested("prices"),
+        files.partly_loaded("prices"),
+        files.note_fetched("prices", "0"),
+        files.has_fetched("prices", "0"),
+    )
+    (
+        lookups.keep("one", "0", b""),
+        lookups.get("one", "0"),
+        lookups.discard("one"),
+        books.runs.amend_outcome("one", notes=[]),
+    )
+    events.add_set(EventSet(1, "Orders", "one", None, now, 1, "order", "orders", ["id"], "created"))
+    events.add([StoredEvent(1, 1, "1", None, "{}")]), events.page(1, 0, 5), events.story("order", "1", 5)
+    events.entities(), events.discard(1)
+
+
 def test_every_statement_of_the_ledger_parses(new_database, tmp_path, monkeypatch):
     project, transcript = Project(tmp_path, *[new_database("sqlite")] * 2), Transcript()
     project.pipeline()
@@ -89,7 +109,7 @@ def test_every_statement_of_the_ledger_parses(new_database, tmp_path, monkeypatc
         monkeypatch.setattr(books.session.sql.dialect, "update_returning", dialect.update_returning)
         sa.event.listen(books.session.sql, "before_execute", take_down)
         migrations.stored_version(books.session, None)
-        for keep in (keep_runs, keep_jobs, keep_marks_and_rejects, keep_files):
+        for keep in (keep_runs, keep_jobs, keep_marks_and_rejects, keep_files, keep_the_rest):
             keep(books, books.session.now())
 
     with_nulls = [without_nulls(text, [None] * text.count("?"))[0] for text in transcript.statements]
@@ -102,5 +122,5 @@ def test_the_migrations_parse_and_keep_unicode(tmp_path):
 
     assert syntax_errors([script]) == []
     assert re.findall(r"\b(?:VARCHAR|TEXT|IMAGE|IDENTITY)\b", script) == []
-    assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == 11
+    assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == 17
     assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 7

@@ -1,0 +1,1 @@
+"""Change feeds, events, history and lookups."""

@@ -1,0 +1,83 @@
+"""The fetch step, against real servers on loopback."""
+
+import paramiko
+import pytest
+
+from pipelines.runs.request import Step
+from tests.files.lifecycle import FIRST, LOADED, SECOND, feed, prices
+from tests.support.servers import PASSWORD
+from tests.support.site import on_sqlite
+from tests.support.transfer import ftp_server, sftp_server, write_certificate
+
+pytestmark = on_sqlite
+
+
+@pytest.fixture
+def served(tmp_path, monkeypatch):
+    monkeypatch.setenv("FEED_PASSWORD", PASSWORD)
+    (folder := tmp_path / "served").mkdir()
+    (folder / "prices_1.csv").write_text(FIRST)
+    (folder / "other.csv").write_text("x")
+    return folder
+
+
+def fetching(site, url, **more):
+    feed(site, fetch={"url": url, "password": "${FEED_PASSWORD}", "knownHosts": "known_hosts", **more})
+
+
+def fetches_each_file_once(site, served):
+    site.succeed("prices", steps=(Step.FETCH,))
+    assert (site.paths("inbox"), prices(site)) == (["prices_1.csv"], [])
+    site.succeed("prices")
+    (served / "prices_2.csv").write_text(SECOND)
+    site.succeed("prices")
+    assert (prices(site), [status for _, status in site.statuses()]) == (LOADED, ["INGESTED"] * 2)
+
+
+def test_sftp_sends_no_password_to_a_host_whose_key_it_does_not_know(site, served):
+    key, other, logins = paramiko.ECDSAKey.generate(), paramiko.ECDSAKey.generate(), []
+    with sftp_server(served, key, logins) as port:
+        url = f"sftp://tester@127.0.0.1:{port}/"
+        fetching(site, url)
+        assert f"its host key {key.fingerprint} is not in known_hosts" in site.fail("prices")
+        (site.folder / "known_hosts").write_text(f"[127.0.0.1]:{port} {other.get_name()} {other.get_base64()}\n")
+        assert "is not the one in known_hosts" in site.fail("prices")
+        fetching(site, url, hostKey=other.fingerprint)
+        assert "is not the one in hostKey" in site.fail("prices")
+        assert logins == []
+        fetching(site, url, hostKey=key.fingerprint)
+        fetches_each_file_once(site, served)
+
+
+def test_ftp(site, served, monkeypatch):
+    with ftp_server(served) as port:
+        fetching(site, f"ftp://tester@127.0.0.1:{port}/")
+        fetches_each_file_once(site, served)
+        monkeypatch.setenv("FEED_PASSWORD", "not-that-one")
+        assert "530" in site.fail("prices")
+
+
+def test_ftps_checks_the_certificate(site, served):
+    write_certificate(site.folder / "server.pem")
+    with ftp_server(served, site.folder / "server.pem") as port:
+        fetching(site, f"ftps://tester@127.0.0.1:{port}/")
+        assert "certificate verify failed" in site.fail("prices")
+        fetching(site, f"ftps://tester@127.0.0.1:{port}/", caFile="server.pem")
+        fetches_each_file_once(site, served)
+
+
+def test_http_follows_a_page_of_links_or_takes_one_file_when_it_changes(site, served, web):
+    def answer(request):
+        if not request.headers["Authorization"]:
+            return 401, {}, ""
+        links = "".join(f'<a href="{path.name}">x</a>' for path in served.iterdir()) + '<a href="../">up</a>'
+        return links if request.path == "/" else (served / request.path[1:]).read_bytes()
+
+    url = web(answer).url.replace("://", "://tester@")
+    fetching(site, f"{url}/")
+    fetches_each_file_once(site, served)
+
+    (served / "prices_3.csv").write_text("id,day,price\n4,,\n")
+    fetching(site, f"{url}/prices_3.csv")
+    assert [site.succeed("prices").rows_read for _ in range(2)] == [1, 0]
+    assert len(site.files()) == 3

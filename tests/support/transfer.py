@@ -1,0 +1,98 @@
+"""SFTP, FTP and FTPS servers on loopback, each serving one folder to the user `tester`."""
+
+import ipaddress
+import logging
+import socket
+import subprocess
+import sys
+import threading
+from contextlib import contextmanager, suppress
+from datetime import UTC, datetime, timedelta
+
+import paramiko
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+
+from tests.support.servers import PASSWORD, free_port, listens, wait_for
+
+_FTP = """
+import sys
+from pyftpdlib import authorizers, handlers, servers
+port, folder, password, certificate = sys.argv[1:]
+handler = handlers.TLS_FTPHandler if certificate else handlers.FTPHandler
+handler.certfile, handler.tls_control_required, handler.tls_data_required = certificate, True, True
+handler.authorizer, handler.auth_failed_timeout = authorizers.DummyAuthorizer(), 0
+handler.authorizer.add_user("tester", password, folder)
+servers.FTPServer(("127.0.0.1", int(port)), handler).serve_forever()
+"""
+
+
+def write_certificate(path):
+    key, name, now = (
+        ec.generate_private_key(ec.SECP256R1()),
+        x509.Name.from_rfc4514_string("CN=test"),
+        datetime.now(UTC),
+    )
+    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
+    builder = builder.add_extension(
+        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
+    )
+    pem = serialization.Encoding.PEM
+    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + private)
+
+
+@contextmanager
+def ftp_server(folder, certificate=""):
+    port = free_port()
+    with subprocess.Popen(
+        [sys.executable, "-c", _FTP, str(port), folder, PASSWORD, certificate], stderr=subprocess.DEVNULL
+    ) as server:
+        try:
+            wait_for(lambda: listens(port), "the FTP server")
+            yield port
+        finally:
+            server.kill()
+
+
+@contextmanager
+def sftp_server(folder, host_key, logins):
+    """Each password that it is sent is added to `logins`."""
+
+    class Login(paramiko.ServerInterface):
+        def check_auth_password(self, username, password):
+            logins.append(password)
+            return paramiko.AUTH_SUCCESSFUL if (username, password) == ("tester", PASSWORD) else paramiko.AUTH_FAILED
+
+        def check_channel_request(self, kind, chanid):
+            return paramiko.OPEN_SUCCEEDED
+
+    class Files(paramiko.SFTPServerInterface):
+        def list_folder(self, path):
+            return [paramiko.SFTPAttributes.from_stat(one.stat(), one.name) for one in folder.iterdir()]
+
+        def stat(self, path):
+            return paramiko.SFTPAttributes.from_stat((folder / path.lstrip("/")).stat())
+
+        def open(self, path, flags, attr):
+            handle = paramiko.SFTPHandle(flags)
+            handle.readfile = (folder / path.lstrip("/")).open("rb")
+            return handle
+
+    def serve():
+        with suppress(OSError):
+            while True:
+                transports.append(transport := paramiko.Transport(listener.accept()[0]))
+                transport.add_server_key(host_key)
+                transport.set_subsystem_handler("sftp", paramiko.SFTPServer, Files)
+                transport.start_server(threading.Event(), Login())
+
+    logging.getLogger("paramiko").setLevel(logging.CRITICAL)
+    transports = []
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        threading.Thread(target=serve, daemon=True).start()
+        yield listener.getsockname()[1]
+        listener.shutdown(socket.SHUT_RDWR)
+    for transport in transports:
+        transport.close()
