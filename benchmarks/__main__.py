@@ -20,6 +20,7 @@ class Suite(StrEnum):
     REFRESH = auto()
     MERGE = auto()
     FILES = auto()
+    FEEDS = auto()
     MEMORY = auto()
     WAITING = auto()
     SMALL_TABLES = auto()

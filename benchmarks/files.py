@@ -17,7 +17,7 @@ def measure(site: Site) -> Outcome:
         {"filed": {"source": {"path": path.name}, "destination": {"table": "filed", "matchColumns": ["id"]}}}
     )
     copy = [rf"\copy copied FROM '{path}' (FORMAT csv, HEADER)", "ALTER TABLE copied ADD PRIMARY KEY (id)"]
-    with site.worker(2):
+    with site.worker(2) as worker:
         work_orders.create_empty(destination, "filed")
         site.sync("filed")
         contenders = [
@@ -35,7 +35,13 @@ def measure(site: Site) -> Outcome:
             ),
         ]
         timings = race(contenders, site.rounds, site.settle)
+        peak = site.peak_megabytes(worker)
     floor, ours = (timing.seconds for timing in timings)
     return Outcome(
-        f"CSV of {site.rows:,} rows", timings, [Figure("CSV load on workers", ours / floor, FLOOR, at_most=1.5)]
+        f"CSV of {site.rows:,} rows",
+        timings,
+        [
+            Figure("CSV load on workers", ours / floor, FLOOR, at_most=1.5),
+            Figure("Peak memory of a process, CSV", peak, "{:.0f} MB", at_most=300),
+        ],
     )

@@ -1,9 +1,7 @@
 """What a worker process holds at its peak, and how time grows with the table."""
 
-import re
 from collections.abc import Callable, Iterable
 from functools import partial
-from pathlib import Path
 
 from benchmarks import work_orders
 from benchmarks.site import Site, pipeline
@@ -64,8 +62,4 @@ def _peak(site: Site, table: str, check: Callable[[], None]) -> float:
             _configure(site, [table], transformers=transformers)
             site.sync(table)
             check()
-        [stats] = site.celery.control.inspect(limit=1, timeout=60).stats().values()
-        statuses = [
-            Path(f"/proc/{pid}/status").read_text() for pid in [worker.process.pid, *stats["pool"]["processes"]]
-        ]
-    return max(int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) for status in statuses) * 1024 / 1e6
+        return site.peak_megabytes(worker)

@@ -1,6 +1,7 @@
 """One PostgreSQL with a source and a destination database, Redis, and workers."""
 
 import json
+import re
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
@@ -30,13 +31,14 @@ class Site:
         self.celery = cleanup.enter_context(Celery(broker=self.redis.url, backend=self.redis.url))
         self.environment = {"TABLESYNC_REDIS_URL": self.redis.url}
 
-    def configure(self, pipelines: Mapping[str, Any], **urls: str) -> None:
+    def configure(self, pipelines: Mapping[str, Any], feeds: Mapping[str, Any] | None = None, **urls: str) -> None:
         urls = {"erp": self.source.url, "reports": self.destination.url, **urls}
         config = {
             "settings": {"defaultDestination": "reports"},
             "connections": {name: {"url": url} for name, url in urls.items()},
             "defaults": {"syncModes": {"mass": {"prePurge": True}, "incremental": {}}},
             "pipelines": pipelines,
+            "feeds": feeds or {},
         }
         (self.folder / "pipelines.json").write_text(json.dumps(config))
 
@@ -54,6 +56,14 @@ class Site:
             yield worker
         finally:
             worker.kill()
+
+    def peak_megabytes(self, worker: Command) -> float:
+        """Of the process of the worker that has held most so far."""
+        [stats] = self.celery.control.inspect(limit=1, timeout=60).stats().values()
+        statuses = [
+            Path(f"/proc/{pid}/status").read_text() for pid in [worker.process.pid, *stats["pool"]["processes"]]
+        ]
+        return max(int(re.findall(r"VmHWM:\s+(\d+)", status)[0]) for status in statuses) * 1024 / 1e6
 
     def sync(self, table: str, mode: str = "mass") -> dict[str, Any]:
         """From the dispatch to the task's result."""
