@@ -6,7 +6,7 @@ COPY requirements.txt .
 RUN /opt/tablesync/bin/pip install --no-cache-dir --no-deps --requirement requirements.txt
 COPY . .
 # The development lock is the one that pins the extras.
-RUN /opt/tablesync/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[mssql]"
+RUN /opt/tablesync/bin/pip install --no-cache-dir --constraint requirements-dev.txt ".[mssql,s3]"
 
 FROM python:3.11-slim-bookworm
 # Microsoft's driver comes with mssql-python, and needs the first two. Building this accepts its licence.

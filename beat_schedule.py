@@ -17,7 +17,7 @@ from celery.schedules import BaseSchedule, schedstate
 from pipelines.config.config import Config
 from pipelines.config.schedule import ScheduleConfig
 from pipelines.runs.scheduling import blackout_until
-from tasks import broker, slots
+from tasks import broker, presence, slots
 from tasks.sending import BROKER_ERRORS, SYNC_TABLE
 from tasks.sync import watched_config
 
@@ -87,6 +87,7 @@ class SlotScheduler(Scheduler):
         except BROKER_ERRORS as error:
             log.warning("Redis is away, and due tables are sent once it is back: %s", error)
             return 5 * _LONGEST_SLEEP_SECONDS
+        presence.announce(presence.BEAT, watched_config.problem)
         if path := os.environ.get(HEARTBEAT_VARIABLE):
             Path(path).touch()
         return sleep

@@ -88,6 +88,21 @@ services:
       <<: *probe
       test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:5555/healthcheck')"]
 
+  web:
+    <<: *tablesync
+    command: ["tablesync", "web", "--address", "0.0.0.0", "--port", "8765"]
+    env_file: .env
+    environment:
+      TABLESYNC_REDIS_URL: *redis-url
+      TABLESYNC_WEB_LOGIN: admin:${FLOWER_PASSWORD:?set it in .env}
+      TABLESYNC_FLOWER_URL: http://127.0.0.1:${FLOWER_HOST_PORT:-5555}
+    ports:
+      - 127.0.0.1:${WEB_HOST_PORT:-8765}:8765
+    healthcheck:
+      <<: *probe
+      # Not /health, since a stale table is no reason to restart the page that shows it.
+      test: ["CMD", "python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8765/static/style.css')"]
+
   # Compose would demand a required variable even with its profile off. These refuse to start with an empty password.
   sqlserver:
     profiles: [legacy]

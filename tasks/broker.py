@@ -3,12 +3,14 @@
 import json
 import os
 from functools import cache
+from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
-
-import redis
 
 from pipelines import redaction
 from pipelines.errors import UsageError
+
+if TYPE_CHECKING:
+    import redis
 
 URL_VARIABLE = "TABLESYNC_REDIS_URL"
 SOCKET_TIMEOUT_SECONDS = 10
@@ -42,13 +44,20 @@ def url() -> str:
     return text
 
 
-def client() -> redis.Redis:
-    return _client(url())
+def client(*, impatient: bool = False) -> "redis.Redis":
+    """An impatient one is for pages and probes, which must answer also when Redis does not."""
+    return _client(url(), 1 if impatient else SOCKET_TIMEOUT_SECONDS)
+
+
+def first_to(what: str, seconds: float) -> bool:
+    return bool(client().set(f"tablesync:turn:{what}", 1, nx=True, px=max(round(seconds * 1000), 1)))
 
 
 @cache
-def _client(address: str) -> redis.Redis:
-    timeout = SOCKET_TIMEOUT_SECONDS
+def _client(address: str, timeout: int) -> "redis.Redis":
+    # It is slow to import, and a local run has no use for it.
+    import redis
+
     return redis.Redis.from_url(address, decode_responses=True, socket_timeout=timeout, socket_connect_timeout=timeout)
 
 

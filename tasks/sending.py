@@ -17,12 +17,16 @@ BROKER_ERRORS = (RedisError, OperationalError)
 log = logging.getLogger(__name__)
 
 
-def task_id(ticket: Ticket) -> str:
+def task_id_of(run_id: str, number: int, attempt: int) -> str:
     """The table task's id is the run's id, so one search in Flower finds all of a run."""
-    if ticket.number == PLAN:
-        return ticket.run_id
-    job = f"chunk{ticket.number}" if ticket.number > PLAN else "publish" if ticket.number == PUBLISH else "scripts"
-    return f"{ticket.run_id}-{job}-{ticket.attempt}"
+    if number == PLAN:
+        return run_id
+    job = f"chunk{number}" if number > PLAN else "publish" if number == PUBLISH else "scripts"
+    return f"{run_id}-{job}-{attempt}"
+
+
+def task_id(ticket: Ticket) -> str:
+    return task_id_of(ticket.run_id, ticket.number, ticket.attempt)
 
 
 def send(tickets: Iterable[Ticket]) -> None:

@@ -12,16 +12,12 @@ from pipelines.redaction import redact
 from pipelines.runs.ending import clear_away
 from pipelines.runs.recovery import note_lost, recover, runs_for_workers, sweep_interval
 from pipelines.runs.tickets import Ticket
-from tasks import broker, concurrency, verdicts
+from tasks import broker, concurrency, presence, verdicts
 from tasks.locks import RedisLocks
 from tasks.sending import BROKER_ERRORS, send, task_id
 from tasks.sync import watched_config
 
 log = logging.getLogger(__name__)
-
-
-def _first_to(what: str, seconds: float) -> bool:
-    return bool(broker.client().set(f"tablesync:turn:{what}", 1, nx=True, px=max(round(seconds * 1000), 1)))
 
 
 def sweep(config: Config, connection: str, worker: str) -> None:
@@ -57,7 +53,7 @@ def _look_after(config: Config, ledger: Ledger, run: Run) -> list[Ticket]:
 def _resend_lost(config: Config, ledger: Ledger, overdue: list[Ticket]) -> None:
     waiting = concurrency.parked_task_ids() | broker.queued_task_ids() if overdue else set()
     lost = [ticket for ticket in overdue if task_id(ticket) not in waiting]
-    ours = [ticket for ticket in lost if _first_to(f"resend:{task_id(ticket)}", config.settings.lease_seconds)]
+    ours = [ticket for ticket in lost if broker.first_to(f"resend:{task_id(ticket)}", config.settings.lease_seconds)]
     send([ticket for ticket in ours if note_lost(ledger, ticket)])
 
 
@@ -79,6 +75,7 @@ class Sweeper:
     def _loop(self) -> None:
         while not self._stopped.is_set():
             config = watched_config.current()
+            presence.announce(self._worker, watched_config.problem)
             for connection in config.destinations:
                 if connection not in self._sweeps or not self._sweeps[connection].is_alive():
                     self._sweeps[connection] = threading.Thread(
@@ -91,7 +88,7 @@ class Sweeper:
         trouble = None
         try:
             # One worker's sweep is enough, however many there are.
-            if not _first_to(f"sweep:{connection}", sweep_interval(config) * 0.9):
+            if not broker.first_to(f"sweep:{connection}", sweep_interval(config) * 0.9):
                 return
             sweep(config, connection, self._worker)
         except (SyncError, *BROKER_ERRORS) as error:

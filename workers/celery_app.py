@@ -1,6 +1,7 @@
 """The Celery app and its settings."""
 
 import gc
+import logging
 import os
 import ssl
 import sys
@@ -11,7 +12,9 @@ from typing import Any
 from celery import Celery, signals
 
 from pipelines.errors import UsageError
+from pipelines.telemetry.logs import JsonFormatter, wants_json
 from tasks import broker
+from tasks.alerts import Alerter
 from tasks.sweeper import Sweeper
 from tasks.sync import watched_config
 from workers.stack import LOOPBACK
@@ -87,3 +90,11 @@ def _start_sweeper(sender: Any, **_: Any) -> None:
     sweeper = Sweeper(sender.hostname)
     signals.worker_shutdown.connect(lambda **_: sweeper.stop(), weak=False)
     sweeper.start()
+    Alerter().start(watched_config.current)
+
+
+@signals.after_setup_logger.connect
+@signals.after_setup_task_logger.connect
+def _format_logs(logger: logging.Logger, **_: Any) -> None:
+    for handler in logger.handlers if wants_json() else ():
+        handler.setFormatter(JsonFormatter())

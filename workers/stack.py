@@ -1,5 +1,6 @@
-"""Starts Redis, beat, workers and Flower on this machine, and stops them all again."""
+"""Starts Redis, beat, workers, the dashboard and Flower on this machine, and stops them all again."""
 
+import ipaddress
 import os
 import shutil
 import signal
@@ -13,17 +14,22 @@ from pathlib import Path
 from types import FrameType
 from typing import Self
 
-import redis
-
 from pipelines.config.loading import CONFIG_VARIABLE
 from pipelines.errors import SyncError
 from tasks import broker
 
 LOOPBACK = "127.0.0.1"
-FLOWER_PORT = 5555
+FLOWER_PORT, WEB_PORT = 5555, 8765
+FLOWER_URL_VARIABLE = "TABLESYNC_FLOWER_URL"
 _START_SECONDS = 30
 # A chunk that is cut off after this is simply read again by the next worker.
 _WARM_SHUTDOWN_SECONDS = 10
+
+
+def is_loopback(address: str) -> bool:
+    with suppress(ValueError):
+        return ipaddress.ip_address(address).is_loopback
+    return address == "localhost"
 
 
 def free_port(preferred: int = 0) -> int:
@@ -60,7 +66,8 @@ class Stack:
         for number, handler in self._handlers.items():
             signal.signal(number, handler)
 
-    def start(self, *, workers: int, concurrency: int | None, flower_port: int) -> None:
+    def start(self, *, workers: int, concurrency: int | None, flower_port: int, web_port: int | None = None) -> str:
+        """Gives the dashboard's URL."""
         if not self.environment.get(broker.URL_VARIABLE):
             self._start_redis()
         for number in range(1, workers + 1):
@@ -68,6 +75,10 @@ class Stack:
             self._start_command(f"worker{number}", "worker", "--name", f"worker{number}", *size)
         self._start_command("beat", "beat")
         self._start_command("flower", "flower", "--port", str(flower_port))
+        self.environment.setdefault(FLOWER_URL_VARIABLE, f"http://{LOOPBACK}:{flower_port}")
+        web_port = web_port or free_port(WEB_PORT)
+        self._start_command("web", "web", "--port", str(web_port))
+        return f"http://{LOOPBACK}:{web_port}"
 
     def check(self) -> None:
         for name, process in self._processes.items():
@@ -78,6 +89,8 @@ class Stack:
                 raise SyncError(message)
 
     def _start_redis(self) -> None:
+        import redis
+
         if shutil.which("redis-server") is None:
             raise SyncError(
                 f"redis-server is not installed. Install it (apt install redis-server), or set {broker.URL_VARIABLE}."

@@ -22,10 +22,11 @@ from pipelines.files.table_file import position_of, without_position
 from pipelines.files.writing import parquet_type, partition_folder
 from pipelines.ledger import Books
 from pipelines.ledger.files import File, FileStatus, Move
+from pipelines.ledger.jobs import CHUNK, FINISH, PLAN, PUBLISH
 from pipelines.names import counted
 from pipelines.register.upkeep import mark_purged, purge_obstacle
 from pipelines.runs import file_runs
-from pipelines.runs.attempt import Attempt
+from pipelines.runs.attempt import Attempt, Work
 from pipelines.runs.opening import file_order
 from pipelines.runs.points import Point
 from pipelines.runs.request import FileOrder, Request
@@ -225,3 +226,6 @@ def _owe_archiving(
         reason=None,
         row_count=rows,
     )
+
+
+JOBS: Work = {PLAN: plan, CHUNK: convert, PUBLISH: publish, FINISH: file_runs.finish}

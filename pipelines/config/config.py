@@ -13,6 +13,7 @@ from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineCo
 from pipelines.config.records import FeedConfig, RecordFeedConfig
 from pipelines.config.schedule import CheckMode, Mode
 from pipelines.config.secrets import VARIABLE
+from pipelines.config.watching import AlertsConfig
 from pipelines.errors import ConfigError, UsageError
 
 URL_VARIABLE_PREFIX = "TABLESYNC_CONNECTIONS__"
@@ -54,6 +55,7 @@ class Config:
     feeds: dict[str, FeedConfig] = field(default_factory=dict)
     exports: dict[str, ExportConfig] = field(default_factory=dict)
     archives: dict[str, ArchiveConfig] = field(default_factory=dict)
+    alerts: AlertsConfig = field(default_factory=AlertsConfig)
 
     @cached_property
     def entries(self) -> dict[str, Entry]:

@@ -19,6 +19,7 @@ from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineCo
 from pipelines.config.records import RecordFeedConfig, feed_model
 from pipelines.config.sources import FILES, WEB, AnySourceConfig, QueryConfig, SourceConfig, source_type
 from pipelines.config.transformers import AnyTransformerConfig, LookupConfig
+from pipelines.config.watching import AlertsConfig
 from pipelines.errors import ConfigError
 
 CONFIG_VARIABLE = "TABLESYNC_CONFIG"
@@ -42,6 +43,7 @@ class _Sections(Model):
     defaults: dict[str, Any] = {}
     pipelines: dict[str, Any] = {}
     storage: dict[str, Any] = {}
+    alerts: dict[str, Any] = {}
     feeds: dict[str, Any] = {}
     exports: dict[str, Any] = {}
     archives: dict[str, Any] = {}
@@ -66,6 +68,8 @@ class WatchedConfig:
     def __init__(self) -> None:
         self._config: Config | None = None
         self._stamps: dict[Path, object] = {}
+        # Why the file as it is now is not in force.
+        self.problem: str | None = None
 
     def current(self) -> Config:
         path, stamps = config_path(), self._stamps
@@ -73,10 +77,11 @@ class WatchedConfig:
             return self._config
         loader = _Loader(path)
         try:
-            self._config = loader.load()
+            self._config, self.problem = loader.load(), None
         except ConfigError as error:
             if self._config is None:
                 raise
+            self.problem = str(error)
             log.error("%s\nThe last good config stays in force.", error)
         self._stamps = loader.stamps
         return self._config
@@ -144,6 +149,7 @@ class _Loader:
             self._entries(feed_model, sections.feeds, {}),
             self._entries(lambda _: ExportConfig, sections.exports, {}),
             self._entries(lambda _: ArchiveConfig, sections.archives, {}),
+            self._validated(AlertsConfig, sections.alerts, ("alerts",)) or AlertsConfig(),
         )
         self.problems |= dict.fromkeys(rules.errors(config))
         self._raise_problems()

@@ -10,6 +10,7 @@ from pipelines.config.schedule import CheckMode, Hours, Mode, ScheduleConfig, Sy
 from pipelines.config.sources import FILES, AnySource, QueryConfig, SourceConfig, source_type
 from pipelines.config.sources import ParameterConfig as ParameterConfig
 from pipelines.config.transformers import IMPORT_PATH, TransformerConfig
+from pipelines.config.watching import HealthConfig
 
 _MODE_BY_SCHEDULE: dict[str, Mode] = {
     "mass": SyncMode.MASS,
@@ -178,6 +179,7 @@ class Entry(Model):
 
     schedule: dict[str, ScheduleConfig] = {}
     depends_on: Names = []
+    health: HealthConfig = Field(default_factory=HealthConfig)
 
     @field_validator("schedule", mode="before")
     @classmethod

@@ -8,6 +8,7 @@ from pipelines.config.base import Model
 from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, StorageConfig
 from pipelines.config.models import ConnectionConfig, PipelineConfig, Settings
 from pipelines.config.records import FeedConfig
+from pipelines.config.watching import AlertsConfig
 
 # Their required keys may come from "defaults", which a schema cannot see.
 _MERGED = ("PipelineConfig", "SourceConfig", "DestinationConfig", "SyncModes", "ParameterConfig")
@@ -23,6 +24,7 @@ class ConfigFile(Model):
     """Merged under every pipeline."""
     pipelines: dict[str, PipelineConfig] = {}
     storage: StorageConfig | None = None
+    alerts: AlertsConfig | None = None
     feeds: dict[str, FeedConfig] = {}
     exports: dict[str, ExportConfig] = {}
     archives: dict[str, ArchiveConfig] = {}

@@ -17,9 +17,10 @@ from pipelines.files.places import Stamp
 from pipelines.files.writing import write_file
 from pipelines.ledger import Books
 from pipelines.ledger.files import File, FileStatus, Move, new_file_id
+from pipelines.ledger.jobs import CHUNK, FINISH, PLAN, PUBLISH
 from pipelines.names import counted
 from pipelines.runs import file_runs
-from pipelines.runs.attempt import Attempt
+from pipelines.runs.attempt import Attempt, Work
 from pipelines.runs.points import Point
 from pipelines.runs.request import FileOrder, adapter
 from pipelines.values.types import Column
@@ -177,3 +178,6 @@ def _register(
         details=details,
     )
     books.files.enter(file)
+
+
+JOBS: Work = {PLAN: plan, CHUNK: write, PUBLISH: publish, FINISH: file_runs.finish}

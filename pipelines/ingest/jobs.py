@@ -13,9 +13,10 @@ from pipelines.ingest.inbox import Inbox, by_name
 from pipelines.ingest.kinds import Intake, intake_for
 from pipelines.ledger import Books
 from pipelines.ledger.files import UNLOADED, File, FileStatus
+from pipelines.ledger.jobs import CHUNK, FINISH, PLAN, PUBLISH
 from pipelines.ledger.runs import Stage
 from pipelines.runs import file_runs, loading, planning, publishing
-from pipelines.runs.attempt import Attempt
+from pipelines.runs.attempt import Attempt, Work
 from pipelines.runs.opening import add_run, new_run_id
 from pipelines.runs.points import FilePoint
 from pipelines.runs.request import Cause, FileOrder, Step, holds_records
@@ -123,3 +124,6 @@ def finish(attempt: Attempt) -> None:
             order = replace(order, request=replace(order.request, follows=True, waits=True, after=(), retry_of=None))
             following = add_run(attempt.config, books, order, new_run_id(), local=run.is_local)
             books.runs.update(run.id, next_run=following.id)
+
+
+JOBS: Work = {PLAN: plan, CHUNK: load_chunk, PUBLISH: publish, FINISH: finish}

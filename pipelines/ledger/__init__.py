@@ -10,6 +10,7 @@ from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Access, Engine, Session
 from pipelines.errors import ConfigError, SyncError, TransientError
 from pipelines.ledger import migrations
+from pipelines.ledger.alerts import Alerts
 from pipelines.ledger.events import Events
 from pipelines.ledger.files import Files
 from pipelines.ledger.heartbeats import Heartbeats
@@ -33,6 +34,7 @@ class Books:
         self.files = Files(session)
         self.events = Events(session)
         self.lookups = Lookups(session)
+        self.alerts = Alerts(session)
 
 
 class Ledger:

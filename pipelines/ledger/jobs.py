@@ -12,7 +12,7 @@ from pipelines.ledger.book import Book
 from pipelines.ledger.tables import jobs
 
 # Chunks are numbered from 1.
-PLAN, PUBLISH, FINISH = 0, -1, -2
+CHUNK, PLAN, PUBLISH, FINISH = 1, 0, -1, -2
 
 
 def job_name(number: int) -> str:
@@ -59,6 +59,9 @@ class Jobs(Book):
 
     def get(self, run_id: str, number: int) -> Job:
         return self._where(run_id, jobs.c.number == number)[0]
+
+    def of(self, run_id: str, limit: int) -> list[Job]:
+        return self._where(run_id, limit=limit)
 
     def chunks(self, run_id: str) -> list[Job]:
         return self._where(run_id, jobs.c.number > PLAN)

@@ -1,12 +1,14 @@
 """Where each pipeline stands: its mark, its last mass, whether it is paused, and the schedule slots it has taken."""
 
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Any
 
 import sqlalchemy as sa
 
-from pipelines.ledger.book import Book
+from pipelines.ledger.book import Book, pages
 from pipelines.ledger.tables import pipelines, slots
 
 
@@ -19,6 +21,8 @@ class Standing:
     paused: bool = False
     # Those of a file or a service at its last load, each with whether its type was inferred.
     source_columns: dict[str, bool] | None = None
+    # A ledger.summaries.Summary.
+    summary: dict[str, Any] | None = None
 
     def on(self, destination: str) -> "Standing":
         """What was loaded into another table says nothing about this one."""
@@ -29,6 +33,17 @@ class Marks(Book):
     def get(self, pipeline: str) -> Standing:
         row = self._sql.execute(sa.select(pipelines).where(pipelines.c.pipeline == pipeline)).mappings().first()
         return Standing(pipeline) if row is None else Standing(**row)
+
+    def of(self, names: Collection[str]) -> dict[str, Standing]:
+        queries = [sa.select(pipelines).where(pipelines.c.pipeline.in_(page)) for page in pages(names)]
+        found = {row["pipeline"]: Standing(**row) for query in queries for row in self._sql.execute(query).mappings()}
+        return {name: found.get(name) or Standing(name) for name in names}
+
+    def every_slot(self) -> defaultdict[str, dict[str, datetime]]:
+        found: defaultdict[str, dict[str, datetime]] = defaultdict(dict)
+        for row in self._sql.execute(sa.select(slots)):
+            found[row.pipeline][row.schedule] = row.slot
+        return found
 
     def set(self, pipeline: str, **values: Any) -> None:
         change = sa.update(pipelines).where(pipelines.c.pipeline == pipeline).values(values or {"pipeline": pipeline})

@@ -2,6 +2,7 @@
 
 import hashlib
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -75,15 +76,16 @@ class Rejects(Book):
             ],
         )
 
-    def of_run(self, run_id: str) -> list[Reject]:
-        return self._where(rejects.c.run_id == run_id)
+    def of_run(self, run_id: str, limit: int | None = None) -> list[Reject]:
+        return self._where(rejects.c.run_id == run_id, limit=limit)
 
     def open(self, pipeline: str, limit: int | None = None) -> list[Reject]:
         return self._where(rejects.c.pipeline == pipeline, rejects.c.is_open, limit=limit)
 
-    def count_open(self, pipeline: str) -> int:
-        counting = sa.select(sa.func.count()).where(rejects.c.pipeline == pipeline, rejects.c.is_open)
-        return self._sql.execute(counting).scalar_one()
+    def count_open(self) -> Counter[str]:
+        """By pipeline."""
+        counting = sa.select(rejects.c.pipeline, sa.func.count()).where(rejects.c.is_open).group_by(rejects.c.pipeline)
+        return Counter({row[0]: row[1] for row in self._sql.execute(counting)})
 
     def rows(self, ids: Sequence[str]) -> list[pa.RecordBatch]:
         stored = self._sql.execute(sa.select(rejects.c.source_row).where(rejects.c.id.in_(ids))).scalars()

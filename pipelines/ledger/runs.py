@@ -70,7 +70,7 @@ class Run:
     # The file that an ingest has taken, and the run that takes the next one.
     file_id: str | None = None
     next_run: str | None = None
-    # The `files` that it wrote or took and their `count`, `notes`, and its `events` by type.
+    # The `files` that it wrote or took and their `count`, `notes`, its `events` by type, and its `retries`.
     outcome: dict[str, Any] | None = None
 
     @property
@@ -113,6 +113,12 @@ class Runs(Book):
 
     def these(self, ids: Collection[str]) -> list[Run]:
         return self._among(runs.c.id, ids)
+
+    def briefs(self, ids: Collection[str]) -> list[Run]:
+        """Without their requests and plans, which are most of a run's size."""
+        light = [column for column in runs.c if column.name not in ("request", "plan")]
+        queries = [sa.select(*light).where(runs.c.id.in_(page)) for page in pages(ids)]
+        return [Run(request={}, **row) for query in queries for row in self._sql.execute(query).mappings()]
 
     def running(self, pipeline: str | None = None) -> list[Run]:
         """Oldest first."""

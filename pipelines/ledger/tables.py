@@ -136,6 +136,7 @@ pipelines = sa.Table(
     sa.Column("mass_at", Instant),
     sa.Column("paused", sa.Boolean, nullable=False, default=False),
     sa.Column("source_columns", Document),
+    sa.Column("summary", Document),
 )
 
 slots = sa.Table(
@@ -264,13 +265,4 @@ alerts = sa.Table(
     sa.Column("channel", WORD, primary_key=True),
     sa.Column("state", NAME, nullable=False),
     sa.Column("claimed_until", Instant),
-)
-
-# Counts over all of a pipeline's runs, also those that are pruned.
-totals = sa.Table(
-    "tablesync_totals",
-    metadata,
-    sa.Column("pipeline", NAME, primary_key=True),
-    sa.Column("counter", NAME, primary_key=True),
-    _count("amount"),
 )

@@ -5,7 +5,7 @@ import os
 import socket
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
 from typing import Any
@@ -144,3 +144,7 @@ class Attempt:
             else:
                 self._replaced = True
                 self.interrupt()
+
+
+# What a kind of run does in its plan, in each chunk, in its publish and in its last job.
+Work = Mapping[int, Callable[[Attempt], None]]

@@ -12,6 +12,7 @@ from pipelines.ledger.files import FileStatus
 from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import FINISH, Job, JobStatus, job_name
 from pipelines.ledger.runs import Run, Stage, Status
+from pipelines.ledger.summaries import Summary
 from pipelines.names import counted
 from pipelines.runs.request import Order, moves_files
 
@@ -42,13 +43,17 @@ def end_run(books: Books, run: Run, status: Status, error: str | None = None) ->
     books.runs.release(run.id)
     books.lookups.discard(run.id)
     error = error and f"{run.pipeline}: {error}"
-    return books.runs.update(run.id, status=status, ended_at=books.session.now(), error=error)
+    summary = Summary.of(books.runs, books.marks.lock(run.pipeline))
+    ended = books.runs.update(run.id, status=status, ended_at=books.session.now(), error=error)
+    books.marks.set(run.pipeline, summary=vars(summary.after(ended)))
+    return ended
 
 
 def note_recovery(books: Books, run: Run, trouble: str) -> None:
     """Call with the run locked."""
     noted = [*(run.recoveries or ()), [books.session.now(), trouble]]
     books.runs.update(run.id, recoveries=noted[-_MOST_RECOVERIES_KEPT:])
+    books.runs.amend_outcome(run.id, retries=(run.outcome or {}).get("retries", 0) + 1)
 
 
 def fail_attempt(config: Config, books: Books, job: Job, error: SyncError) -> None:

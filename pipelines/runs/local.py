@@ -31,6 +31,7 @@ from pipelines.runs.recovery import recover, sweep_interval
 from pipelines.runs.request import holds_records
 from pipelines.runs.starting import advance
 from pipelines.runs.tickets import Ticket, connections_of
+from pipelines.telemetry.logs import use_json_if_wanted
 
 _TICK_SECONDS = 0.2
 _RELAYS_PER_PROCESS = 4
@@ -49,7 +50,8 @@ def _submit_quietly(pool: Executor, config: Config, ticket: Ticket) -> Future[Ou
 
 
 def _follow_parent() -> None:
-    """A chunk process does not outlive its parent."""
+    """A chunk process logs like its parent, and does not outlive it."""
+    use_json_if_wanted()
 
     def watch() -> None:
         if parent := multiprocessing.parent_process():

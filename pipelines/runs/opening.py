@@ -23,6 +23,7 @@ from pipelines.runs.ending import end_run, stop_run
 from pipelines.runs.recovery import let_heartbeats_through
 from pipelines.runs.request import Cause, FileOrder, Order, Parent, Request
 from pipelines.runs.starting import held_by
+from pipelines.telemetry import traces
 
 AnyOrder = TypeVar("AnyOrder", bound=Order | FileOrder)
 
@@ -142,8 +143,9 @@ def add_run(config: Config, books: Books, order: Order | FileOrder, run_id: str,
     if not books.runs.add(run):
         # A second delivery of the message that asked for it.
         return books.runs.these([run_id])[0]
-    books.jobs.add([Job(run.id, PLAN)])
-    books.heartbeats.start(run.id, KEEPER, 0, config.settings.lease)
+    with traces.span("dispatch", run.id, is_root=True, table=run.pipeline, mode=str(run.mode), cause=str(run.cause)):
+        books.jobs.add([Job(run.id, PLAN)])
+        books.heartbeats.start(run.id, KEEPER, 0, config.settings.lease)
     holder = books.runs.rival(run)
     # Decided now, so that the answer does not wait for a free worker.
     if holder and not request.waits and not request.after:

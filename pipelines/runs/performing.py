@@ -2,43 +2,32 @@
 
 import logging
 import traceback
-from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from importlib import import_module
+from typing import Any
 
-from pipelines.archives import jobs as archives
 from pipelines.config.config import Config
-from pipelines.config.schedule import CheckMode, FileMode, SyncMode
+from pipelines.config.schedule import CheckMode, FileMode
 from pipelines.errors import FencedError, SyncError
-from pipelines.exports import jobs as exports
-from pipelines.ingest import jobs as ingest
 from pipelines.ledger import Ledger, ledger_for
-from pipelines.ledger.jobs import FINISH, PLAN, PUBLISH, Job, JobStatus, job_name
+from pipelines.ledger.jobs import CHUNK, FINISH, PLAN, PUBLISH, Job, JobStatus, job_name
 from pipelines.ledger.runs import Run, Stage
 from pipelines.redaction import redact
-from pipelines.runs import checking, file_runs, loading, planning, publishing
-from pipelines.runs.attempt import Attempt, claim
+from pipelines.runs import checking, loading, planning, publishing
+from pipelines.runs.attempt import Attempt, Work, claim
 from pipelines.runs.ending import clear_away, fail_attempt
 from pipelines.runs.request import Cause
 from pipelines.runs.retention import prune_history
 from pipelines.runs.scheduling import blackout_until
 from pipelines.runs.starting import TableLocks, try_start
 from pipelines.runs.tickets import Ticket, issue_tickets
+from pipelines.telemetry import logs, traces
 
-_CHUNK = 1
-_LOAD = {PLAN: planning.plan_run, _CHUNK: loading.load_chunk, PUBLISH: publishing.publish, FINISH: publishing.finish}
+_SPAN_NAMES = {PLAN: "plan", PUBLISH: "publish", FINISH: "finish"}
+_LOAD = {PLAN: planning.plan_run, CHUNK: loading.load_chunk, PUBLISH: publishing.publish, FINISH: publishing.finish}
 _CHECK = {**_LOAD, PUBLISH: checking.conclude}
-_WORK: dict[str, Mapping[int, Callable[[Attempt], None]]] = {
-    **dict.fromkeys(SyncMode, _LOAD),
-    **dict.fromkeys(CheckMode, _CHECK),
-    FileMode.INGEST: {PLAN: ingest.plan, _CHUNK: ingest.load_chunk, PUBLISH: ingest.publish, FINISH: ingest.finish},
-    FileMode.EXPORT: {PLAN: exports.plan, _CHUNK: exports.write, PUBLISH: exports.publish, FINISH: file_runs.finish},
-    FileMode.ARCHIVE: {
-        PLAN: archives.plan,
-        _CHUNK: archives.convert,
-        PUBLISH: archives.publish,
-        FINISH: file_runs.finish,
-    },
-}
+# Each has its own JOBS. They are imported on first use, since most processes sync tables alone.
+_PACKAGES = {FileMode.INGEST: "ingest", FileMode.EXPORT: "exports", FileMode.ARCHIVE: "archives"}
 
 log = logging.getLogger(__name__)
 
@@ -108,10 +97,39 @@ def _claim(config: Config, ledger: Ledger, ticket: Ticket, worker: str | None) -
 
 
 def _try(attempt: Attempt, locks: TableLocks | None) -> SyncError | None:
+    run, job = attempt.run, attempt.job
+    facts: dict[str, Any] = {
+        "table": run.pipeline,
+        "chunk": job.number if job.number > PLAN else None,
+        "attempt": job.attempt,
+    }
+    with (
+        logs.about(**facts, run=run.id, traceId=traces.trace_id(run.id)),
+        traces.span(_SPAN_NAMES.get(job.number, "chunk"), run.id, **facts, worker=job.worker) as told,
+    ):
+        error = _work(attempt, locks)
+        told |= {"rows": attempt.rows_read, "error": error and redact(str(error))}
+        log.info(
+            "%s: %s %s.",
+            run.pipeline,
+            job_name(job.number),
+            f"failed: {told['error'].rstrip('.')}" if error else "ended",
+        )
+    return error
+
+
+def _jobs_of(run: Run) -> Work:
+    if run.mode in list(FileMode):
+        jobs: Work = import_module(f"pipelines.{_PACKAGES[FileMode(run.mode)]}.jobs").JOBS
+        return jobs
+    return _CHECK if run.mode in list(CheckMode) else _LOAD
+
+
+def _work(attempt: Attempt, locks: TableLocks | None) -> SyncError | None:
     job: Job = attempt.job
     try:
         with attempt.beating(lambda: locks.renew(attempt.run) if locks else None):
-            _WORK[attempt.run.mode][min(job.number, _CHUNK)](attempt)
+            _jobs_of(attempt.run)[min(job.number, CHUNK)](attempt)
     except FencedError:
         log.info("%s: attempt %d at %s was overtaken.", attempt.run.pipeline, job.attempt, job_name(job.number))
     except SyncError as error:

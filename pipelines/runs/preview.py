@@ -4,7 +4,6 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 from pipelines.config.config import Config
-from pipelines.config.lifecycle import Area, ExportConfig, Feed
 from pipelines.config.schedule import SyncMode
 from pipelines.destinations.fit import Fit
 from pipelines.engines import destination_for
@@ -12,12 +11,7 @@ from pipelines.engines.base import Statement
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Access, Finding
 from pipelines.errors import SyncError
-from pipelines.exports.selection import Selection
-from pipelines.files import storage
-from pipelines.ingest.inbox import belongs
 from pipelines.ledger.migrations import VERSION_TABLE
-from pipelines.names import counted
-from pipelines.register.moving import DRAFTS
 from pipelines.runs.key_reads import chunk_terms
 from pipelines.runs.layout import lay_out
 from pipelines.runs.opening import destination_name, ledger_of
@@ -25,7 +19,7 @@ from pipelines.runs.plan import Plan, Reading, make_plan
 from pipelines.runs.references import References
 from pipelines.runs.request import Order, Request
 from pipelines.runs.scope import make_scope
-from pipelines.runs.sourcing import source_for, template_table
+from pipelines.runs.sourcing import source_for
 from pipelines.sources.base import Split
 from pipelines.sources.query import QuerySource
 
@@ -74,18 +68,3 @@ def try_fit(config: Config, table: str, mode: SyncMode) -> Fit:
     scope = replace(scope, values={given.placeholder: None for given in declared.values()} | scope.values)
     with closing(source_for(config, order, scope)) as source:
         return make_plan(config, ledger.engine, order, scope, source, source.columns())[0].fit
-
-
-def try_file_work(config: Config, name: str) -> str:
-    """Looks at what a feed, an export or an archive starts from."""
-    entry = config.entries[name]
-    if isinstance(entry, ExportConfig):
-        with closing(Selection(config, name, entry, lambda _: None).rows(None, undated=bool(entry.date))) as source:
-            return f"{entry.table} gives {counted(len(source.columns()), 'column')}."
-    with ledger_of(config, name).reading() as books:
-        template_table(books, getattr(entry, "template", None))
-    if isinstance(entry, Feed):
-        waiting = [path for path in storage.area(config, Area.INBOX).files() if belongs(entry, path)]
-        return f"the inbox has {counted(len(waiting), 'file')} for it."
-    (storage.area(config, Area.ARCHIVE) / DRAFTS).files()
-    return f"it writes to {storage.area(config, Area.ARCHIVE)}."

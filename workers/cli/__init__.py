@@ -11,15 +11,16 @@ import typer
 from pipelines.config.loading import CONFIG_VARIABLE
 from pipelines.errors import SyncError, TableBusyError, UsageError
 from pipelines.redaction import redact
-from workers.cli import auditing, checking, control, discovering, files, lifecycle, reporting, services, syncing
+from pipelines.telemetry.logs import FORMAT_VARIABLE, use_json_if_wanted
+from workers.cli import auditing, checking, control, discovering, files, health, lifecycle, reporting, services, syncing
 from workers.cli.common import Exit, say
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 for _command in (
-    *(services.demo, services.up, services.worker, services.beat, services.flower),
+    *(services.demo, services.up, services.worker, services.beat, services.flower, services.web),
     *(discovering.discover, checking.check, checking.plan, checking.schema, syncing.sync, syncing.verify),
     *(lifecycle.ingest, lifecycle.export, lifecycle.archive),
-    *(reporting.status, reporting.history, reporting.rejects, auditing.audit),
+    *(reporting.status, reporting.history, reporting.rejects, auditing.audit, health.health),
     *(control.baseline, control.migrate, control.cancel, syncing.retry, control.pause, control.resume),
 ):
     app.command()(_command)
@@ -37,6 +38,7 @@ def options(
     config: Annotated[
         Path | None, typer.Option(metavar="FILE", help=f"Default: {CONFIG_VARIABLE}, else ./pipelines.json.")
     ] = None,
+    log_format: Annotated[str, typer.Option(metavar="text|json", envvar=FORMAT_VARIABLE, help="Of the logs.")] = "text",
     _: Annotated[
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
@@ -45,6 +47,10 @@ def options(
     if config:
         # Through the environment, so that every process started from here reads the same file.
         os.environ[CONFIG_VARIABLE] = str(config.absolute())
+    if log_format.casefold() not in ("text", "json"):
+        raise UsageError("--log-format should be text or json.")
+    os.environ[FORMAT_VARIABLE] = log_format
+    use_json_if_wanted()
 
 
 def main() -> None:

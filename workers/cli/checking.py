@@ -17,7 +17,7 @@ from pipelines.engines.base import KeyRange
 from pipelines.errors import ConfigError, SyncError
 from pipelines.names import counted
 from pipelines.runs.opening import order_for
-from pipelines.runs.preview import Preview, preview, review_destination, try_file_work, try_fit
+from pipelines.runs.preview import Preview, preview, review_destination, try_fit
 from workers.cli import common
 from workers.cli.common import Exit, say, show, show_json
 
@@ -65,6 +65,8 @@ def _contents(config: Config) -> str:
 
 
 def _file_verdict(config: Config, name: str) -> tuple[str, str]:
+    from pipelines.health.trial import try_file_work
+
     try:
         return "ok", f"{name}: {try_file_work(config, name)}"
     except SyncError as error:

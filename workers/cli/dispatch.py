@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pipelines.config.config import Config
 from pipelines.engines import engine_for
 from pipelines.errors import SyncError, UsageError
+from pipelines.health.alerting import send_alerts
 from pipelines.ledger.runs import Run, Status
 from pipelines.runs.findings import findings_of
 from pipelines.runs.local import LocalRunner
@@ -59,7 +60,10 @@ def dispatch(config: Config, requests: Sequence[Request], manner: Manner) -> Exi
         if any(run.is_running for run in runs) and not fleet.answers():
             say(f"{NO_WORKER} The run waits until one starts.")
         return _exit_code(runs, manner)
-    return _exit_code(_follow(config, runs, fleet, manner), manner)
+    ended = _follow(config, runs, fleet, manner)
+    if not fleet:
+        send_alerts(config, tables=list(by_table))
+    return _exit_code(ended, manner)
 
 
 def _take_turns(config: Config, name: str, asked: set[str]) -> bool:

@@ -1,6 +1,5 @@
 """The commands that read the ledger."""
 
-from datetime import UTC, datetime
 from typing import Annotated
 from zoneinfo import ZoneInfo
 
@@ -12,31 +11,19 @@ from pipelines.ledger.runs import Run
 from pipelines.names import counted
 from pipelines.runs import reports
 from pipelines.runs.control import replay_request
+from pipelines.runs.status import describe, statuses
 from workers.cli import common
 from workers.cli.common import Exit, say, show, show_json, show_table
 from workers.cli.dispatch import Manner, dispatch, runs_locally
 from workers.cli.syncing import LocalOption
-from workers.cli.watching import describe
 
 LimitOption = Annotated[int, typer.Option(min=1, max=1_000_000, help="The most to show.")]
-
-
-def _relative(moment: datetime | None, past: str = "{} ago") -> str:
-    if moment is None:
-        return "-"
-    ahead = (moment - datetime.now(UTC)).total_seconds()
-    return f"in {reports.duration(ahead)}" if ahead > 0 else past.format(reports.duration(-ahead))
-
-
-def _due(moment: datetime | None) -> str:
-    just_now = moment and 0 <= (datetime.now(UTC) - moment).total_seconds() < 60
-    return "now" if just_now else _relative(moment, "{} overdue")
 
 
 def status(tables: common.TablesArgument = None, as_json: common.JsonOption = False) -> None:
     """Show how fresh each table is, and when it is next due."""
     config = load_config()
-    found = reports.statuses(config, common.chosen_tables(config, tables, not tables, None))
+    found = statuses(config, common.chosen_tables(config, tables, not tables, None))
     if as_json:
         for table in found:
             show_json(table.report())
@@ -44,7 +31,7 @@ def status(tables: common.TablesArgument = None, as_json: common.JsonOption = Fa
         show_table(
             ["Table", "State", "Data as of", "Next due", "Rejects"],
             [
-                [row.table, row.state, _relative(row.standing.mark), _due(row.next_due), row.open_rejects]
+                [row.table, row.state, reports.relative(row.standing.mark), reports.due(row.next_due), row.open_rejects]
                 for row in found
             ],
         )

@@ -1,6 +1,5 @@
 """The commands that keep running. They import Celery when called, so that the other commands start quickly."""
 
-import ipaddress
 import os
 import time
 from contextlib import suppress
@@ -10,11 +9,13 @@ import typer
 
 from pipelines.config.loading import load_config
 from pipelines.errors import UsageError
+from pipelines.telemetry.logs import wants_json
 from tasks import broker
 from workers.cli.common import say
-from workers.stack import FLOWER_PORT, LOOPBACK, Stack, free_port
+from workers.stack import FLOWER_PORT, LOOPBACK, WEB_PORT, Stack, free_port, is_loopback
 
 LOGIN_VARIABLE = "FLOWER_BASIC_AUTH"
+WEB_LOGIN_VARIABLE = "TABLESYNC_WEB_LOGIN"
 ConcurrencyOption = Annotated[
     int | None, typer.Option(min=1, max=1024, help="Processes per worker. Default: one per core.")
 ]
@@ -23,7 +24,8 @@ ConcurrencyOption = Annotated[
 def _celery(*arguments: str) -> None:
     from workers.celery_app import celery_app
 
-    celery_app().start(list(arguments))
+    # The banner is no line of JSON.
+    celery_app().start([*["--quiet"] * wants_json(), *arguments])
 
 
 def worker(
@@ -52,17 +54,29 @@ def flower(
     logins = [login.partition(":") for login in os.environ.get(LOGIN_VARIABLE, "").split(",") if login]
     if not all(user and password for user, _, password in logins):
         raise UsageError(f"{LOGIN_VARIABLE} should be user:password.")
-    if not logins and not _is_loopback(address):
+    if not logins and not is_loopback(address):
         raise UsageError(
             f"Flower can stop workers, so on {address} it needs a login. Set {LOGIN_VARIABLE}=user:password."
         )
     _celery("flower", f"--address={address}", f"--port={port}")
 
 
-def _is_loopback(address: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(address).is_loopback
-    return address == "localhost"
+def web(
+    address: Annotated[str, typer.Option(help=f"Any but loopback needs {WEB_LOGIN_VARIABLE}.")] = LOOPBACK,
+    port: Annotated[int, typer.Option(min=1, max=65535)] = WEB_PORT,
+) -> None:
+    """Run the dashboard, with /health and /metrics."""
+    login = os.environ.get(WEB_LOGIN_VARIABLE)
+    if login and not all(login.partition(":")):
+        raise UsageError(f"{WEB_LOGIN_VARIABLE} should be user:password.")
+    if not login and not is_loopback(address):
+        raise UsageError(
+            f"The dashboard shows rows and starts runs, so on {address} it needs a login. "
+            f"Set {WEB_LOGIN_VARIABLE}=user:password."
+        )
+    from workers.web.serving import serve
+
+    serve(address, port, login, lambda: say(f"The dashboard is at http://{address}:{port}."))
 
 
 def up(
@@ -71,12 +85,13 @@ def up(
     flower_port: Annotated[
         int | None, typer.Option(min=1, max=65535, help=f"Default: {FLOWER_PORT} if it is free.")
     ] = None,
+    web_port: Annotated[int | None, typer.Option(min=1, max=65535, help=f"Default: {WEB_PORT} if it is free.")] = None,
 ) -> None:
-    """Run beat, workers and Flower here, with a private Redis unless one is set."""
+    """Run beat, workers, the dashboard and Flower here, with a private Redis unless one is set."""
     config, port = load_config(), flower_port or free_port(FLOWER_PORT)
     with suppress(KeyboardInterrupt), Stack(config.path, os.environ) as stack:
-        stack.start(workers=workers, concurrency=concurrency, flower_port=port)
-        say(f"Flower is at http://{LOOPBACK}:{port}. Ctrl-C stops everything.")
+        dashboard = stack.start(workers=workers, concurrency=concurrency, flower_port=port, web_port=web_port)
+        say(f"The dashboard is at {dashboard}, and Flower at http://{LOOPBACK}:{port}. Ctrl-C stops everything.")
         if not broker.is_set():
             say(f"To send runs to these workers: export {broker.URL_VARIABLE}={stack.environment[broker.URL_VARIABLE]}")
         while True:

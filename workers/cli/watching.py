@@ -11,12 +11,11 @@ from rich.progress import BarColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
 from pipelines.config.config import Config
-from pipelines.config.schedule import CheckMode, FileMode, SyncMode
 from pipelines.ledger import ledger_for
 from pipelines.ledger.runs import Run, Stage, Status
-from pipelines.names import counted
 from pipelines.runs.findings import details, findings_of
-from pipelines.runs.reports import Progress, progress_of, run_report, summary
+from pipelines.runs.reports import run_report, summary
+from pipelines.runs.status import Progress, describe, progress_of
 from pipelines.runs.tickets import connections_of
 from workers.cli.common import messages, say, show, show_json
 
@@ -36,23 +35,6 @@ def report_run(run: Run, as_json: bool) -> None:
         say(f"{run.pipeline}: {note}")
     if run.error:
         say(f"{run.error}{' This run was skipped.' if run.status == Status.SKIPPED else ''}")
-
-
-def describe(progress: Progress) -> str:
-    run = progress.run
-    if progress.stalled:
-        return f"{run.stage}, but no worker is looking after it"
-    if run.stage == Stage.LOADING:
-        doing = (
-            "reading"
-            if run.mode in list(CheckMode)
-            else "loading"
-            if run.mode in (*SyncMode, FileMode.INGEST)
-            else "writing"
-        )
-        return f"{doing}, {run.chunks_done:,} of {counted(run.chunks, 'chunk')}, {counted(progress.rows_read, 'row')}"
-    doing = "comparing" if run.mode in list(CheckMode) else "publishing"
-    return f"{doing} {counted(run.rows_staged, 'row')}" if run.stage == Stage.PUBLISHING else str(run.stage)
 
 
 class Watcher:

@@ -35,8 +35,10 @@ def run_demo(*, once: bool) -> None:
         say(f"Generating {WORK_ORDERS:,} JD Edwards work orders in {folder} ...")
         old_system = OldSystem(folder / "jde.db")
         with Stack(config.path, os.environ, folder) as stack:
-            stack.start(workers=2, concurrency=1, flower_port=port)
-            say(f"Starting Redis, beat, two workers and Flower (http://{LOOPBACK}:{port}).")
+            dashboard = stack.start(workers=2, concurrency=1, flower_port=port)
+            say(
+                f"Starting Redis, beat, two workers, the dashboard ({dashboard}) and Flower (http://{LOOPBACK}:{port})."
+            )
             if once:
                 _check_once(config, stack, old_system)
             else:

@@ -1,4 +1,4 @@
-"""Format 3: the register of files, lineage, the reference data of lookups, the audit trail, alerts and totals."""
+"""Format 3: the register of files, lineage, the reference data of lookups, the audit trail, summaries and alerts."""
 
 from typing import TYPE_CHECKING
 
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 _NEW_COLUMNS = {
     "runs": "file_id:uuid? next_run:name? outcome:text?",
     "jobs": "result:text?",
-    "pipelines": "source_columns:text?",
+    "pipelines": "source_columns:text? summary:text?",
 }
 _TABLES = {
     "loads": "run_id:name* pipeline:name started_at:time file_id:uuid?",
@@ -26,7 +26,6 @@ _TABLES = {
         table_name:table key_columns:text event_type:name""",
     "events": "set_id:count* number:count* entity_key:name? old_values:text? new_values:text? note:text?",
     "alerts": "subject:name* channel:word* state:name claimed_until:time?",
-    "totals": "pipeline:name* counter:name* amount:count",
 }
 _INDEXES = {
     "files_by_status": "process status received_at",

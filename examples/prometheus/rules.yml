@@ -1,0 +1,37 @@
+# Alert rules for /metrics of `tablesync web`, scraped as the job "tablesync".
+groups:
+  - name: tablesync
+    rules:
+      - alert: TablesyncDashboardDown
+        expr: up{job="tablesync"} == 0
+        for: 5m
+        labels: { severity: page }
+        annotations: { summary: "tablesync web does not answer, so no other alert can fire." }
+      - alert: TablesyncPartDown
+        expr: tablesync_check_ok == 0
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.check }} is unwell. Run tablesync health." }
+      - alert: TablesyncStale
+        expr: tablesync_stale == 1
+        for: 2m
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.table }} is stale." }
+      - alert: TablesyncFailing
+        expr: tablesync_failing == 1
+        labels: { severity: page }
+        annotations: { summary: "{{ $labels.table }} is failing." }
+      - alert: TablesyncDiffers
+        expr: tablesync_differs == 1
+        labels: { severity: ticket }
+        annotations: { summary: "{{ $labels.table }} differs from its source, or its check failed." }
+      - alert: TablesyncRejects
+        expr: tablesync_open_rejects > 0
+        for: 1h
+        labels: { severity: ticket }
+        annotations: { summary: "{{ $labels.table }} has {{ $value }} rejected rows." }
+      - alert: TablesyncBacklog
+        expr: sum without (queue) (tablesync_queue_depth) > 100
+        for: 30m
+        labels: { severity: ticket }
+        annotations: { summary: "Tasks are piling up. Add workers, or raise maxConcurrency." }

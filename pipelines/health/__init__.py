@@ -1,0 +1,1 @@
+"""Whether each table is well, and telling people when that changes."""

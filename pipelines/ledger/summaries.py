@@ -1,0 +1,67 @@
+"""What a pipeline's ended runs come to. It is kept with the pipeline's mark, so that one row tells how a table is."""
+
+from collections import Counter
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from typing import Any
+
+from pipelines.config.schedule import EVERY_MODE, CheckMode
+from pipelines.ledger.marks import Standing
+from pipelines.ledger.runs import Run, Runs, Status
+
+RECENT_LOADS = 20
+ROW_COUNTS = ("read", "inserted", "updated", "deleted", "rejected")
+_ENDINGS = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+
+
+@dataclass(frozen=True)
+class Summary:
+    # By mode and status, the id of the newest such run.
+    latest: dict[str, str] = field(default_factory=dict)
+    # Of the last loads, oldest first: whether it succeeded, its rows and its seconds.
+    recent: list[list[Any]] = field(default_factory=list)
+    failures_in_a_row: int = 0
+    # Unlike the runs, these are never pruned.
+    totals: dict[str, int] = field(default_factory=dict)
+    first_started_at: datetime | None = None
+    published_at: datetime | None = None
+
+    @classmethod
+    def of(cls, runs: Runs, standing: Standing) -> "Summary":
+        """A pipeline that last ran under an older format has none yet, so it is made from its newest runs."""
+        if standing.summary is not None:
+            return cls(**standing.summary)
+        past, summary = runs.recent([standing.pipeline], RECENT_LOADS), cls()
+        past += runs.latest_of_each(standing.pipeline, EVERY_MODE, _ENDINGS) if past else []
+        for run in sorted({run.id: run for run in past if not run.is_running}.values(), key=lambda run: run.started_at):
+            summary = summary.after(run)
+        return summary
+
+    def after(self, run: Run) -> "Summary":
+        counts = Counter({run.status: 1, "retries": (run.outcome or {}).get("retries", 0)})
+        is_load = run.mode not in list(CheckMode)
+        if run.status == Status.SUCCEEDED:
+            counts.update(
+                {
+                    f"rows_{name}": getattr(run, f"rows_{name}")
+                    for name in ROW_COUNTS
+                    if is_load or name in ROW_COUNTS[1:4]
+                }
+            )
+        summary = replace(
+            self, totals=dict(Counter(self.totals) + counts), first_started_at=self.first_started_at or run.started_at
+        )
+        if run.status in _ENDINGS:
+            summary = replace(summary, latest=self.latest | {f"{run.mode} {run.status}": run.id})
+        if not is_load or run.status not in (Status.SUCCEEDED, Status.FAILED):
+            return summary
+        succeeded, seconds = (
+            run.status == Status.SUCCEEDED,
+            ((run.ended_at or run.started_at) - run.started_at).total_seconds(),
+        )
+        return replace(
+            summary,
+            recent=[*self.recent, [succeeded, run.rows_read, round(seconds, 3)]][-RECENT_LOADS:],
+            failures_in_a_row=0 if succeeded else self.failures_in_a_row + 1,
+            published_at=run.published_at or self.published_at,
+        )

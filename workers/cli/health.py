@@ -1,0 +1,35 @@
+"""The command for probes."""
+
+from typing import Annotated
+
+import typer
+
+from pipelines.config.loading import load_config
+from pipelines.health.alerting import send_alerts
+from pipelines.names import counted
+from workers.cli import common
+from workers.cli.common import Exit, show, show_json
+
+
+def health(
+    alert: Annotated[bool, typer.Option("--alert", help="Also send the alerts that are due, as from cron.")] = False,
+    as_json: common.JsonOption = False,
+) -> None:
+    """Check broker, workers, beat, ledgers and every table. Exits with 1 if any is unwell."""
+    # Celery is slow to import.
+    from workers.health import examine
+
+    config = load_config()
+    found = examine(config)
+    if as_json:
+        show_json(found.report())
+    else:
+        for check in found.checks:
+            show(f"{'ok' if check.ok else 'UNWELL':<6}  {check.name}: {check.message}")
+        for table in found.tables:
+            for problem in () if table.status.error else table.problems:
+                show(f"UNWELL  {table.status.table}: {problem.kind}. {problem.message} {problem.advice}".strip())
+        show(f"{sum(not table.problems for table in found.tables):,} of {counted(len(found.tables), 'table')} well.")
+    if alert:
+        send_alerts(config)
+    raise typer.Exit(Exit.DONE if found.is_well else Exit.FAILED)

@@ -1,0 +1,81 @@
+"""The one verdict that `tablesync health`, /health, /metrics and the dashboard give."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pipelines.config.config import Config
+from pipelines.health.tables import TableHealth, Trouble, table_health
+from pipelines.names import counted
+from pipelines.redaction import redact
+from pipelines.runs.reports import iso
+from tasks import broker, presence
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    ok: bool
+    message: str
+
+
+@dataclass(frozen=True)
+class Health:
+    checks: list[Check]
+    tables: list[TableHealth]
+    # None where no broker is set.
+    fleet: presence.Presence | None
+
+    @property
+    def is_well(self) -> bool:
+        return all(check.ok for check in self.checks) and not any(table.problems for table in self.tables)
+
+    def report(self) -> dict[str, Any]:
+        return {
+            "status": "ok" if self.is_well else "unwell",
+            "checks": [vars(check) for check in self.checks],
+            "tables": list(map(_table_report, self.tables)),
+        }
+
+
+def _table_report(table: TableHealth) -> dict[str, Any]:
+    status = table.status
+    return {
+        "table": status.table,
+        "ok": not table.problems,
+        "state": status.state,
+        "stale": table.has(Trouble.STALE),
+        "staleAt": iso(table.stale_at),
+        "failuresInARow": status.summary.failures_in_a_row,
+        "openRejects": status.open_rejects,
+        "failedFiles": status.failed_files,
+        "problems": [vars(problem) for problem in table.problems],
+    }
+
+
+def examine(config: Config, config_problem: str | None = None) -> Health:
+    fleet, tables = presence.look() if broker.is_set() else None, table_health(config)
+    ledgers = {config.ledger_connection(table.status.table): table.status.error for table in tables}
+    problem = config_problem or next(filter(None, fleet.present.values() if fleet else ()), None)
+    checks = [
+        Check("config", not problem, redact(f"{problem}\nThe last good config stays in force.") if problem else "valid")
+    ]
+    checks += _fleet_checks(config, fleet) if fleet else [Check("broker", True, "none is set, so runs are local")]
+    checks += [Check(f"ledger {name}", not error, error or "reachable") for name, error in ledgers.items()]
+    return Health(checks, tables, fleet)
+
+
+def _fleet_checks(config: Config, fleet: presence.Presence) -> list[Check]:
+    if fleet.error:
+        return [Check("broker", False, f"Redis does not answer, so no run starts or moves: {fleet.error}")]
+    workers, has_beat = len(fleet.workers), presence.BEAT in fleet.present
+    is_needed = any(entry.schedule for entry in config.entries.values())
+    no_beat = "It is not running, so nothing is scheduled. Start `tablesync beat`." if is_needed else "not needed"
+    return [
+        Check("broker", True, f"{counted(sum(fleet.queued.values()), 'task')} waiting"),
+        Check(
+            "workers",
+            bool(workers),
+            f"{workers:,} running" if workers else "None is running. Start `tablesync worker`.",
+        ),
+        Check("beat", has_beat or not is_needed, "running" if has_beat else no_beat),
+    ]

@@ -1,0 +1,1 @@
+"""The dashboard: pages that read the ledgers, /health and /metrics."""

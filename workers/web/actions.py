@@ -1,0 +1,87 @@
+"""The buttons. Each does what the command of its name does."""
+
+import logging
+import threading
+from collections.abc import Callable
+
+from flask import Blueprint, abort, flash, redirect, request, url_for
+from flask.typing import ResponseReturnValue
+
+from pipelines.config.config import Config
+from pipelines.config.schedule import CheckMode
+from pipelines.errors import SyncError
+from pipelines.ledger.runs import Run
+from pipelines.redaction import redact
+from pipelines.runs import control
+from pipelines.runs.local import LocalRunner
+from pipelines.runs.opening import any_order, ledger_of, open_run
+from pipelines.runs.request import Request
+from pipelines.runs.starting import advance
+from tasks import broker, presence, sending
+from tasks.sync import watched_config
+from workers.celery_app import celery_app
+
+routes = Blueprint("actions", __name__)
+# A message travels in a cookie.
+_LONGEST_MESSAGE = 1000
+
+log = logging.getLogger(__name__)
+
+
+def _run_here(config: Config, run: Run) -> None:
+    try:
+        LocalRunner(config, [run], processes=False).run()
+    except SyncError as error:
+        log.warning("%s: %s", run.pipeline, error)
+
+
+def _start(config: Config, asked: Request) -> str:
+    run = open_run(config, any_order(config, asked), local=not broker.is_set())
+    if not run.is_running:
+        return f"{run.error} This run was skipped."
+    if run.is_local:
+        threading.Thread(target=_run_here, args=(config, run), daemon=True).start()
+    elif (fleet := presence.look()).error:
+        return f"{run.pipeline}: its run is in the ledger, and starts once Redis and a worker are back."
+    else:
+        celery_app()
+        sending.send(advance(config, ledger_of(config, run.pipeline), run))
+        if not fleet.workers:
+            return f"{run.pipeline}: its run waits for a worker."
+    return f"{run.pipeline}: {run.mode} started."
+
+
+def _cancel(config: Config, name: str) -> str:
+    return f"{name}: cancelled." if control.cancel(config, name) else f"{name} has no run to cancel."
+
+
+def _pause(config: Config, name: str, paused: bool) -> str:
+    control.set_paused(config, name, paused)
+    return f"{name} is {'paused' if paused else 'resumed'}."
+
+
+_ACTIONS: dict[str, Callable[[Config, str], str]] = {
+    "sync": lambda config, name: _start(config, Request(name)),
+    "verify": lambda config, name: _start(config, Request(config.table(name), CheckMode.VERIFY)),
+    "retry": lambda config, name: _start(config, control.retry_request(config, name, local=not broker.is_set())),
+    "cancel": _cancel,
+    "pause": lambda config, name: _pause(config, name, True),
+    "resume": lambda config, name: _pause(config, name, False),
+}
+
+
+@routes.post("/actions")
+def act() -> ResponseReturnValue:
+    """The button that was pressed has the action as its name, and the table as its value."""
+    config = watched_config.current()
+    action = next((action for action in _ACTIONS if action in request.form), None)
+    if action is None:
+        abort(400, "The form names no action.")
+    name = config.entry(request.form[action])
+    try:
+        flash(redact(_ACTIONS[action](config, name))[:_LONGEST_MESSAGE], "plain")
+    except SyncError as error:
+        flash(redact(str(error))[:_LONGEST_MESSAGE], "bad")
+    if request.form.get("from") == "pages.tables":
+        return redirect(url_for("pages.tables", q=request.form.get("q") or None), 303)
+    return redirect(url_for("pages.table", name=name), 303)

@@ -1,0 +1,96 @@
+"""How the pages spell times and numbers, and the geometry of their plots."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from flask import Flask, g
+
+from pipelines.destinations.keys import describe_key
+from pipelines.ledger.jobs import FINISH, PLAN, PUBLISH, Job
+from pipelines.ledger.runs import Run
+from pipelines.ledger.summaries import RECENT_LOADS
+from pipelines.names import counted
+from pipelines.redaction import redact
+from pipelines.runs import reports
+from pipelines.runs.status import describe
+from tasks.sync import watched_config
+from workers.stack import FLOWER_URL_VARIABLE
+
+_BAR, _HEIGHT = 5, 24
+_TONES = {"succeeded": "good", "INGESTED": "good", "done": "good", "running": "busy", "sent": "busy"}
+_TONES |= dict.fromkeys(
+    ["failed", "FAILED", "stalled", "unreachable", "differs", "check failed", "files failed"], "bad"
+)
+_TONES |= dict.fromkeys(["skipped", "cancelled", "paused", "DUPLICATE"], "warn")
+
+
+def _clock(moment: datetime | None) -> str:
+    if "zone" not in g:
+        g.zone = ZoneInfo(watched_config.current().settings.timezone)
+    return f"{moment.astimezone(g.zone):%Y-%m-%d %H:%M:%S}" if moment else "-"
+
+
+def _took(run: Run) -> str:
+    return reports.duration(((run.ended_at or datetime.now(UTC)) - run.started_at).total_seconds())
+
+
+def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
+    """SVG paths: bars of rows for good and for failed loads, and a line of their seconds."""
+    most_rows, most_seconds = (max((load[at] for load in recent), default=0) or 1 for at in (1, 2))
+    paths = {"good": "", "bad": "", "line": ""}
+    for at, (succeeded, rows, seconds) in enumerate(recent, RECENT_LOADS - len(recent)):
+        x, height = at * _BAR + _BAR // 2, max(round(rows / most_rows * _HEIGHT), 1) if succeeded else _HEIGHT
+        paths["good" if succeeded else "bad"] += f"M{x} {_HEIGHT}v-{height}"
+        paths["line"] += f"{x},{_HEIGHT - 1 - round(seconds / most_seconds * (_HEIGHT - 2))} "
+    most = f"up to {most_rows:,} rows and {reports.duration(most_seconds)}"
+    return paths | {"title": f"The last {counted(len(recent), 'load')}: {most}"}
+
+
+@dataclass(frozen=True)
+class Bar:
+    job: Job
+    label: str
+    # In percent of the run's time.
+    start: float
+    width: float
+    seconds: float
+
+
+def timeline(run: Run, jobs: Sequence[Job]) -> dict[str, list[Bar]]:
+    """By worker process."""
+    end = run.ended_at or datetime.now(UTC)
+    whole = max((end - run.started_at).total_seconds(), 0.001)
+    lanes: dict[str, list[Bar]] = {}
+    for started, job in sorted(((job.started_at, job) for job in jobs if job.started_at), key=lambda pair: pair[0]):
+        seconds, offset = ((job.ended_at or end) - started).total_seconds(), (started - run.started_at).total_seconds()
+        label = {PLAN: "plan", PUBLISH: "publish", FINISH: "last steps"}.get(job.number, f"chunk {job.number}")
+        lanes.setdefault(str(job.worker), []).append(
+            Bar(job, label, round(100 * offset / whole, 2), round(max(100 * seconds / whole, 0.4), 2), seconds)
+        )
+    return lanes
+
+
+def _without_secrets(value: Any) -> Any:
+    return redact(value) if type(value) is str else value
+
+
+def install_formats(app: Flask) -> None:
+    app.jinja_env.finalize = _without_secrets
+    app.jinja_env.filters.update(
+        ago=reports.relative,
+        due=reports.due,
+        duration=reports.duration,
+        clock=_clock,
+        took=_took,
+        counted=counted,
+        described=describe,
+        key=describe_key,
+        number="{:,}".format,
+        plot=_plot,
+        tone=lambda state: _TONES.get(state, "plain"),
+    )
+    app.jinja_env.globals["flower"] = os.environ.get(FLOWER_URL_VARIABLE, "").rstrip("/")

@@ -1,0 +1,111 @@
+"""The pages. They read the ledgers, and ask Redis for nothing that they cannot do without."""
+
+from flask import Blueprint, abort, render_template, request
+
+from pipelines.audit.story import entities, story
+from pipelines.config.config import Config
+from pipelines.errors import SyncError, UsageError
+from pipelines.health.tables import table_health
+from pipelines.ledger import Ledger, ledger_for
+from pipelines.ledger.files import FileStatus
+from pipelines.ledger.runs import Run
+from pipelines.register.listing import Filter, find_files
+from pipelines.runs import reports
+from pipelines.runs.findings import details, findings_of
+from pipelines.runs.status import progress_of
+from pipelines.telemetry.traces import trace_id
+from tasks import sending
+from tasks.sync import watched_config
+from workers.health import examine
+from workers.web.formats import timeline
+
+MOST_SHOWN = 200
+_MOST_BARS = 2000
+
+routes = Blueprint("pages", __name__)
+
+
+def _asked(name: str) -> str:
+    text = request.args.get(name, "").strip()
+    if "\0" in text:
+        abort(400, f"{name} holds the NUL character.")
+    return text
+
+
+@routes.get("/")
+def tables() -> str:
+    config, wanted = watched_config.current(), _asked("q").casefold()
+    health = examine(config, watched_config.problem)
+    shown = [table for table in health.tables if wanted in table.status.table.casefold()]
+    shown.sort(key=lambda table: not table.problems)
+    return render_template("tables.html", health=health, tables=shown, entries=config.entries)
+
+
+@routes.get("/table")
+def table() -> str:
+    config = watched_config.current()
+    name = config.entry(_asked("name"))
+    [health] = table_health(config, [name])
+    runs, rejects = (
+        ([], [])
+        if health.status.error
+        else (reports.history(config, [name], MOST_SHOWN), reports.open_rejects(config, name, MOST_SHOWN))
+    )
+    return render_template("table.html", name=name, health=health, entries=config.entries, runs=runs, rejects=rejects)
+
+
+def _find(config: Config, run_id: str) -> tuple[Ledger, Run]:
+    trouble: SyncError = UsageError(f"No ledger has the run {run_id}. It may have been pruned.")
+    for connection in config.destinations:
+        try:
+            if (ledger := ledger_for(config, connection)).exists():
+                with ledger.reading() as books:
+                    if found := books.runs.get(run_id):
+                        return ledger, found
+        except SyncError as error:
+            trouble = error
+    raise trouble
+
+
+@routes.get("/run")
+def run() -> str:
+    config = watched_config.current()
+    ledger, found = _find(config, _asked("id"))
+    with ledger.reading() as books:
+        progress, jobs = progress_of(books, found), books.jobs.of(found.id, _MOST_BARS)
+        rejects = reports.with_rows(books, books.rejects.of_run(found.id, MOST_SHOWN))
+    findings = findings_of(found)
+    return render_template(
+        "run.html",
+        run=found,
+        progress=progress,
+        scope=(found.plan or {}).get("scope"),
+        plan=found.plan or {},
+        lanes=timeline(found, jobs),
+        task_id=lambda job: sending.task_id_of(job.run_id, job.number, job.attempt),
+        findings=findings and [reports.summary(found), *details(findings)],
+        rejects=rejects,
+        trace=trace_id(found.id),
+        entries=config.entries,
+    )
+
+
+@routes.get("/files")
+def files() -> str:
+    name, status = _asked("name"), _asked("status")
+    wanted = Filter(
+        [f"*{name}*"] if name else [], _asked("process") or None, [status] if status else [], _asked("run") or None
+    )
+    return render_template(
+        "files.html",
+        files=find_files(watched_config.current(), wanted, MOST_SHOWN),
+        statuses=list(FileStatus),
+        most=MOST_SHOWN,
+    )
+
+
+@routes.get("/audit")
+def audit() -> str:
+    config, entity, key = watched_config.current(), _asked("entity"), _asked("key")
+    found = story(config, entity, key, MOST_SHOWN) if entity and key else None
+    return render_template("audit.html", entities=entities(config), story=found, most=MOST_SHOWN)

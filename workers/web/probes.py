@@ -1,0 +1,110 @@
+"""/health and /metrics. Every figure comes from the ledgers and Redis, so it is that of all processes together."""
+
+from collections.abc import Callable, Iterator, Mapping
+
+from flask import Blueprint, Response, jsonify
+from flask.typing import ResponseReturnValue
+from prometheus_client.core import CollectorRegistry, CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
+from prometheus_client.registry import Collector
+
+from pipelines.health.tables import TableHealth, Trouble
+from pipelines.ledger.runs import Run, Status
+from pipelines.ledger.summaries import ROW_COUNTS
+from tasks.sync import watched_config
+from workers.health import Health, examine
+
+routes = Blueprint("probes", __name__)
+
+
+def _of_last_success(figure: Callable[[Run], float]) -> Callable[[TableHealth], float | None]:
+    return lambda table: figure(table.status.last_success) if table.status.last_success else None
+
+
+def _ended(run: Run) -> float:
+    return (run.ended_at or run.started_at).timestamp()
+
+
+_GAUGES: dict[str, tuple[str, Callable[[TableHealth], float | None]]] = {
+    "last_success_timestamp_seconds": ("When the last good load ended.", _of_last_success(_ended)),
+    "last_duration_seconds": (
+        "How long it took.",
+        _of_last_success(lambda run: _ended(run) - run.started_at.timestamp()),
+    ),
+    "last_rows": ("How many rows it read.", _of_last_success(lambda run: run.rows_read)),
+    "stale": ("1 if a load is overdue.", lambda table: table.has(Trouble.STALE)),
+    "failing": (
+        "1 if more loads failed than maxFailures, or files are set aside.",
+        lambda table: table.has(Trouble.FAILING),
+    ),
+    "differs": ("1 if the last check failed or found damage.", lambda table: table.has(Trouble.DIFFERS)),
+    "failures_in_a_row": (
+        "Loads that failed since the last good one.",
+        lambda table: table.status.summary.failures_in_a_row,
+    ),
+    "open_rejects": ("Rows that are kept aside.", lambda table: table.status.open_rejects),
+    "failed_files": ("Files that are set aside.", lambda table: table.status.failed_files),
+    "running": ("1 while it has a run.", lambda table: table.status.current is not None),
+    "paused": ("1 while its schedule is stopped.", lambda table: table.status.standing.paused),
+}
+
+
+class _Figures(Collector):
+    def __init__(self, health: Health) -> None:
+        self._health = health
+        # A 0 for a table that cannot be read would look like a counter that was reset.
+        self._tables = [table for table in health.tables if not table.status.error]
+
+    def collect(self) -> Iterator[Metric]:
+        for name, (meaning, figure) in _GAUGES.items():
+            values = {table.status.table: figure(table) for table in self._tables}
+            yield _gauges(
+                name, meaning, "table", {table: value for table, value in values.items() if value is not None}
+            )
+        yield from self._counters()
+        yield from self._services()
+
+    def _counters(self) -> Iterator[Metric]:
+        runs = CounterMetricFamily("tablesync_runs", "Runs that ended, skipped ones too.", labels=["table", "status"])
+        rows = CounterMetricFamily("tablesync_rows", "Rows of runs that succeeded.", labels=["table", "kind"])
+        retries = CounterMetricFamily("tablesync_retries", "Steps that were tried again.", labels=["table"])
+        for name, totals in ((table.status.table, table.status.summary.totals) for table in self._tables):
+            for status in (status for status in Status if status is not Status.RUNNING):
+                runs.add_metric([name, status], totals.get(status, 0))
+            for kind in ROW_COUNTS:
+                rows.add_metric([name, kind], totals.get(f"rows_{kind}", 0))
+            retries.add_metric([name], totals.get("retries", 0))
+        yield from (runs, rows, retries)
+
+    def _services(self) -> Iterator[Metric]:
+        health, fleet = self._health, self._health.fleet
+        yield _gauges(
+            "check_ok", "1 if this part of /health is well.", "check", {check.name: check.ok for check in health.checks}
+        )
+        if fleet and not fleet.error:
+            yield _gauges("queue_depth", "Tasks that wait for a worker, or for maxConcurrency.", "queue", fleet.queued)
+            yield GaugeMetricFamily("tablesync_workers", "Workers that are running.", len(fleet.workers))
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float]) -> Metric:
+    family = GaugeMetricFamily(f"tablesync_{name}", meaning, labels=[label])
+    for text, value in values.items():
+        family.add_metric([text], float(value))
+    return family
+
+
+def _examined() -> Health:
+    return examine(watched_config.current(), watched_config.problem)
+
+
+@routes.get("/health")
+def health() -> ResponseReturnValue:
+    found = _examined()
+    return jsonify(found.report()), 200 if found.is_well else 503
+
+
+@routes.get("/metrics")
+def metrics() -> Response:
+    registry = CollectorRegistry()
+    registry.register(_Figures(_examined()))
+    return Response(generate_latest(registry), content_type=CONTENT_TYPE_PLAIN_0_0_4)
