@@ -53,6 +53,8 @@ missing_packages() {
     works odbcinst -q -d -n FreeTDS || echo tdsodbc
     has sqlite3 || echo sqlite3
     has git || echo git
+    has chromium || has chromium-browser || has google-chrome || echo chromium
+    has promtool || echo prometheus
     # Compose 1.29 imports distutils, which only setuptools has since Python 3.12.
     works docker compose version || works docker-compose version || echo docker-compose python3-setuptools
 }

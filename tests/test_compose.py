@@ -63,7 +63,7 @@ def mounts(service):
 
 def test_every_service_has_a_health_check_and_is_published_on_loopback_alone(tmp_path):
     services = services_in(tmp_path, "--profile", "legacy")
-    assert set(services) == {"redis", "postgres", "worker", "beat", "flower", "sqlserver", "oracle", "mysql"}
+    assert set(services) == {"redis", "postgres", "worker", "beat", "flower", "web", "sqlserver", "oracle", "mysql"}
     assert all(service["healthcheck"]["test"] for service in services.values())
     ports = [port for service in services.values() for port in service.get("ports", ())]
     assert {port.split(":")[0] if isinstance(port, str) else port["host_ip"] for port in ports} == {"127.0.0.1"}
@@ -112,6 +112,7 @@ class Stack:
             "0.0.0.0": "127.0.0.1",
             "6379": str(redis_port),
             "5432": str(postgres.port),
+            "8765": str(free_port()),
             "5555": str(self.flower_port),
             "/tmp/beat-heartbeat": str(folder / "heartbeat"),
         }
@@ -189,10 +190,10 @@ def test_the_services_become_healthy_and_sync_the_example(tmp_path, postgres):
         assert not stack.is_healthy("redis")
         stack.start("redis", "--bind", "127.0.0.1", "--port", "6379")
         wait_for(lambda: stack.is_healthy("redis"), "Redis")
-        for name in ("worker", "beat", "flower"):
+        for name in ("worker", "beat", "flower", "web"):
             assert not stack.is_healthy(name), name
             stack.start(name)
-        for name in ("beat", "flower", "worker"):
+        for name in ("beat", "flower", "web", "worker"):
             wait_for(lambda name=name: stack.is_healthy(name), name)
 
         logins = (None, "admin:wrong", f"admin:{PASSWORDS['FLOWER_PASSWORD']}")
@@ -211,8 +212,8 @@ def test_the_services_become_healthy_and_sync_the_example(tmp_path, postgres):
         assert [json.loads(line)["table"] for line in status.splitlines()] == ["Customers", "Invoices"]
 
         # As `docker compose stop` does it.
-        for name in ("beat", "flower", "worker"):
+        for name in ("beat", "flower", "web", "worker"):
             stack.processes[name].terminate()
-        assert [stack.processes[name].wait(60) for name in ("beat", "flower", "worker")] == [0, 0, 0]
+        assert [stack.processes[name].wait(60) for name in ("beat", "flower", "web", "worker")] == [0, 0, 0, 0]
         os.utime(tmp_path / "heartbeat", (0, 0))
         assert not stack.is_healthy("beat")

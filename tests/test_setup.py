@@ -13,7 +13,7 @@ ROOT = Path(__file__).parent.parent
 REAL = ("make", "sh", "dirname", "cat", "cksum", "grep", "tee", "rm", "env", "mkdir", "cp", "tail", "cut", "mktemp")
 TOOLS = "ruff mypy lint-imports pytest tablesync uv"
 COMPOSE = "docker-compose python3-setuptools"
-FOR_TESTS = ("redis-server", "mariadb-install-db", "isql", "odbcinst", "sqlite3", "git")
+FOR_TESTS = ("redis-server", "mariadb-install-db", "isql", "odbcinst", "sqlite3", "git", "chromium", "promtool")
 PYTHON = f"""
 case "$*" in
     *version_info*) [ -z "$OLD_PYTHON" ] || [ "${{0##*/}}" != python3 ] ;;
@@ -80,7 +80,8 @@ def test_demo_sets_up_a_bare_machine_and_starts(machine):
 def test_ci_sets_up_a_bare_machine_and_runs_every_check(machine):
     machine.run(".ci/run")
     servers = "redis-server postgresql mariadb-server-core mariadb-client-core"
-    assert " ".join(machine.packages()) == f"{servers} unixodbc odbc-postgresql tdsodbc sqlite3 git {COMPOSE}"
+    tools = "unixodbc odbc-postgresql tdsodbc sqlite3 git chromium prometheus"
+    assert " ".join(machine.packages()) == f"{servers} {tools} {COMPOSE}"
     assert machine.locks() == ["requirements-dev.txt"]
     checks = ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest --numprocesses 3 --dist loadfile"]
     assert machine.calls(*TOOLS.split()) == checks

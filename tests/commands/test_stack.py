@@ -4,7 +4,7 @@ import signal
 from contextlib import suppress
 from pathlib import Path
 
-from pipelines.runs.reports import statuses
+from pipelines.runs.status import statuses
 from tests.support.commands import Command, tablesync
 from tests.support.gate import same_rows
 from tests.support.servers import free_port, wait_for

@@ -39,7 +39,9 @@ def test_the_example_of_the_reference_page_passes_too(file):
 
 def test_the_reference_page_names_every_key():
     page, schema = (
-        "".join((ROOT / f"docs/{name}.md").read_text() for name in ("config", "sources", "lifecycle", "feeds")),
+        "".join(
+            (ROOT / f"docs/{name}.md").read_text() for name in ("config", "sources", "lifecycle", "feeds", "monitoring")
+        ),
         json_schema(),
     )
     # Transformers, which have a page of their own, are the models that one "type" stands for.

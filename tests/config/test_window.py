@@ -9,8 +9,9 @@ from pipelines.config.parameters import Window, resolve, window_start
 from pipelines.errors import UsageError
 from pipelines.ledger import ledger_for
 from pipelines.runs.opening import order_for
-from pipelines.runs.plan import Plan, make_scope
+from pipelines.runs.plan import Plan
 from pipelines.runs.request import Request
+from pipelines.runs.scope import make_scope
 from tests.support.project import Project
 
 DAY = timedelta(days=1)

@@ -16,9 +16,10 @@ from pipelines.runs.ending import end_run
 from pipelines.runs.opening import ledger_of, open_run, order_for
 from pipelines.runs.performing import perform
 from pipelines.runs.recovery import recover, runs_for_workers
-from pipelines.runs.reports import history, progress_of
+from pipelines.runs.reports import history
 from pipelines.runs.request import Request
 from pipelines.runs.starting import advance
+from pipelines.runs.status import progress_of
 from tests.contract.writing import one_source, to_servers, to_sqlite
 from tests.support.gate import fill_orders
 

@@ -6,7 +6,8 @@ import pytest
 import sqlalchemy as sa
 
 from pipelines.ledger import ledger_for, tables
-from pipelines.runs.reports import history, statuses
+from pipelines.runs.reports import history
+from pipelines.runs.status import statuses
 from tests.contract.checking import loaded
 from tests.contract.writing import create, one_source, to_postgresql
 

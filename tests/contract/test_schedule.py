@@ -9,10 +9,11 @@ from pipelines.runs.local import LocalRunner
 from pipelines.runs.opening import ledger_of, new_run_id, open_run, order_for
 from pipelines.runs.performing import perform
 from pipelines.runs.plan import Plan
-from pipelines.runs.reports import history, statuses
+from pipelines.runs.reports import history
 from pipelines.runs.request import Request
 from pipelines.runs.scheduling import open_due
 from pipelines.runs.starting import advance, try_start
+from pipelines.runs.status import statuses
 from tests.support.gate import fill_orders, same_rows
 
 pytestmark = pytest.mark.parametrize("source", ["sqlite"], indirect=True)

@@ -8,10 +8,10 @@ from pipelines.ingest import inbox
 from pipelines.runs.control import retry_request
 from pipelines.runs.local import LocalRunner
 from pipelines.runs.opening import any_order, ledger_of, open_run
-from pipelines.runs.reports import statuses
 from pipelines.runs.request import Cause, Request, Step
 from pipelines.runs.scheduling import open_due
 from pipelines.runs.starting import try_start
+from pipelines.runs.status import statuses
 from tests.contract.writing import create
 from tests.files.lifecycle import FIRST, LOADED, PRICES, SECOND, archive, feed, ingested, prices
 from tests.support.site import on_sqlite

@@ -53,7 +53,7 @@ def keep_marks_and_rejects(books, now):
         marks.slots("Orders"),
     )
     rejects.add("Orders", "one", [BadRow.of(pa.record_batch({"id": [1]}), None, "bad", None)] * 2)
-    rejects.of_run("one"), rejects.open("Orders", 5), rejects.count_open("Orders"), rejects.rows(["a"])
+    rejects.of_run("one"), rejects.open("Orders", 5), rejects.count_open(), rejects.rows(["a"])
     rejects.hand_over("one", "two"), rejects.publish("two", ["a"]), rejects.discard_unpublished("two")
 
 
@@ -85,7 +85,9 @@ def keep_the_rest(books, now):
     )
     events.add_set(EventSet(1, "Orders", "one", None, now, 1, "order", "orders", ["id"], "created"))
     events.add([StoredEvent(1, 1, "1", None, "{}")]), events.page(1, 0, 5), events.story("order", "1", 5)
-    events.entities(), events.discard(1)
+    books.marks.of(["Orders"]), books.marks.every_slot(), books.runs.briefs(["one"]), books.alerts.told("email")
+    books.alerts.claim("Orders", "email", "well", LEASE), books.alerts.settle("Orders", "email", "stale")
+    books.jobs.of("one", 5), events.entities(), events.discard(1)
 
 
 def test_every_statement_of_the_ledger_parses(new_database, tmp_path, monkeypatch):
@@ -122,5 +124,5 @@ def test_the_migrations_parse_and_keep_unicode(tmp_path):
 
     assert syntax_errors([script]) == []
     assert re.findall(r"\b(?:VARCHAR|TEXT|IMAGE|IDENTITY)\b", script) == []
-    assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == 17
-    assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 7
+    assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == 16
+    assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 8

@@ -1,0 +1,1 @@
+"""The dashboard, health, metrics, traces and alerts."""

@@ -1,0 +1,18 @@
+# For `promtool test rules`.
+rule_files: [../../examples/prometheus/rules.yml]
+tests:
+  - interval: 1m
+    input_series:
+      - { series: 'tablesync_stale{table="Late"}', values: 1x10 }
+      - { series: 'tablesync_stale{table="Fresh"}', values: 0x10 }
+      - { series: 'tablesync_check_ok{check="beat"}', values: '1 0 1 0x10' }
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: TablesyncStale
+        exp_alerts: [{ exp_labels: { severity: page, table: Late }, exp_annotations: { summary: Late is stale. } }]
+      - { eval_time: 4m, alertname: TablesyncPartDown, exp_alerts: [] }
+      - eval_time: 7m
+        alertname: TablesyncPartDown
+        exp_alerts:
+          - exp_labels: { severity: page, check: beat }
+            exp_annotations: { summary: beat is unwell. Run tablesync health. }

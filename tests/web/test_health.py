@@ -1,0 +1,159 @@
+"""Health, metrics and alerts."""
+
+import json
+import re
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime, timedelta
+from email import message_from_bytes
+from pathlib import Path
+
+import pytest
+from aiosmtpd.controller import Controller
+
+from pipelines.health import alerting
+from pipelines.health.alerting import send_alerts
+from pipelines.health.tables import table_health
+from pipelines.runs.control import baseline, set_paused
+from tasks.alerts import Alerter
+from tests.support.commands import tablesync
+from tests.support.servers import free_port
+from tests.support.site import on_postgresql, on_sqlite
+
+RULES = Path(__file__).parents[2] / "examples/prometheus/rules.yml"
+
+
+def troubles(site):
+    return [str(problem.kind) for problem in table_health(site.loaded())[0].problems]
+
+
+def age(site, hours):
+    baseline(site.loaded(), "Orders", datetime.now(UTC) - timedelta(hours=hours))
+
+
+def fail(site):
+    site.database.run("ALTER TABLE orders RENAME TO away")
+    site.failure()
+    site.database.run("ALTER TABLE away RENAME TO orders")
+
+
+@on_sqlite
+def test_a_table_is_stale_once_its_slot_is_overdue_unless_it_is_paused(orders):
+    assert troubles(orders) == []
+    orders.sync()
+    age(orders, 0.2)
+    assert troubles(orders) == []
+    age(orders, 1.3)
+    assert troubles(orders) == ["stale"]
+    for hours, expected in (("02", []), ("01", ["stale"])):
+        orders.change(pipelines={"Orders": {"health": {"staleAfter": f"{hours}:00:00"}}})
+        assert troubles(orders) == expected
+    set_paused(orders.loaded(), "Orders", True)
+    assert troubles(orders) == []
+
+
+@on_sqlite
+def test_the_command_and_the_page_give_one_verdict(orders, client):
+    orders.change(pipelines={"Orders": {"health": {"maxFailures": 1}}})
+    fail(orders)
+    assert client.get("/health").status_code == 200
+    fail(orders)
+    [report], page = tablesync(orders.folder, "health", "--json", code=1).objects, client.get("/health")
+    assert (page.status_code, page.json, report["tables"][0]["failuresInARow"]) == (503, report, 2)
+    orders.sync()
+    assert client.get("/health").status_code == 200
+
+
+@on_postgresql
+def test_counters_outlast_pruning_and_promtool_takes_the_metrics_and_the_rules(orders, client):
+    orders.sync(), fail(orders), orders.sync()
+    orders.database.run("DELETE FROM tablesync_runs WHERE status = 'failed'")
+    text = client.get("/metrics").text
+    for line in (
+        'runs_total{status="failed",table="Orders"} 1.0',
+        'rows_total{kind="read",table="Orders"} 6.0',
+        'stale{table="Orders"} 0.0',
+    ):
+        assert f"tablesync_{line}" in text
+    subprocess.run(["promtool", "check", "metrics"], input=text, text=True, check=True)
+    subprocess.run(["promtool", "check", "rules", RULES], check=True)
+    subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("rules_test.yml")], check=True)
+    assert {name for name in re.findall(r"tablesync_\w+", RULES.read_text()) if f"# TYPE {name} " not in text} == {
+        "tablesync_queue_depth"
+    }
+
+
+def states(hook):
+    return [json.loads(request.body)["state"] for request in hook.requests]
+
+
+def test_each_change_of_state_is_told_once_however_many_look(orders, web):
+    def look():
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(send_alerts, [orders.loaded()] * 4))
+
+    hook = web(lambda _: "")
+    orders.change(alerts={"webhook": hook.url})
+    for step in (
+        orders.sync,
+        lambda: fail(orders),
+        lambda: fail(orders),
+        orders.sync,
+        lambda: age(orders, 5),
+        orders.sync,
+    ):
+        step()
+        look()
+    assert states(hook) == ["failing", "well", "stale", "well"]
+    assert "orders" in json.loads(hook.requests[0].body)["details"][0]
+
+
+@on_sqlite
+def test_an_alert_that_did_not_arrive_is_sent_again(orders, web, monkeypatch, caplog):
+    monkeypatch.setattr(alerting, "PATIENCE", timedelta(0))
+    answers = iter([(500, {}, ""), ""])
+    hook = web(lambda _: next(answers))
+    orders.change(alerts={"webhook": f"{hook.url}/s3cret"})
+    fail(orders)
+    for _ in range(3):
+        send_alerts(orders.loaded())
+    assert (states(hook), "answered 500" in caplog.text, "s3cret" in caplog.text) == (["failing"] * 2, True, False)
+
+
+@on_postgresql
+def test_an_unreachable_destination_is_told_once_and_so_is_its_return(orders, web, monkeypatch):
+    hook, alerter = web(lambda _: ""), Alerter()
+    orders.change(alerts={"webhook": hook.url})
+    for url in [f"postgresql://127.0.0.1:{free_port()}/none"] * 2 + [orders.database.url] * 2:
+        monkeypatch.setenv("TABLESYNC_CONNECTIONS__CACHE", url)
+        send_alerts(orders.loaded(), alerter.swap)
+    assert states(hook) == ["unreachable", "well"]
+
+
+@pytest.fixture
+def mailbox():
+    class Mailbox(list):
+        port = free_port()
+
+        async def handle_DATA(self, server, session, envelope):
+            self.append((envelope.rcpt_tos, message_from_bytes(envelope.content)))
+            return "250 OK"
+
+    server = Controller(mails := Mailbox(), hostname="127.0.0.1", port=mails.port)
+    server.start()
+    yield mails
+    server.stop()
+
+
+@on_sqlite
+def test_a_local_sync_that_fails_sends_an_email(orders, mailbox):
+    orders.change(
+        alerts={
+            "email": {"url": f"smtp://127.0.0.1:{mailbox.port}", "from": "sync@example.org", "to": "ops@example.org"}
+        }
+    )
+    orders.database.run("DROP TABLE orders")
+    tablesync(orders.folder, "sync", "Orders", code=1)
+    [(recipients, mail)] = mailbox
+    assert (recipients, mail["Subject"]) == (["ops@example.org"], "tablesync: Orders is failing")
+    assert b"no such table: orders" in mail.get_payload(decode=True)
