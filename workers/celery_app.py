@@ -3,13 +3,14 @@
 import gc
 import logging
 import os
+import pickle
 import ssl
 import sys
 from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from celery import Celery, signals
+from celery import Celery, current_app, signals
 
 from pipelines.errors import UsageError
 from pipelines.telemetry.logs import JsonFormatter, wants_json
@@ -18,6 +19,8 @@ from tasks.alerts import Alerter
 from tasks.sweeper import Sweeper
 from tasks.sync import watched_config
 from workers.stack import LOOPBACK
+
+_LAST_GOOD = "tablesync_last_good_config"
 
 
 @cache
@@ -64,17 +67,28 @@ def app_for_celery_command() -> Celery:
         sys.exit(str(error))
 
 
+class _LastGoodConfig:
+    """Celery pickles its settings for each new pool process, where this arrives as bytes. Flower sees none of it."""
+
+    def __reduce__(self) -> tuple[type[bytes], tuple[bytes]]:
+        config = watched_config.current()
+        return bytes, (pickle.dumps(config) if watched_config.problem else b"",)
+
+
 @signals.worker_init.connect
-def _require_config(**_: Any) -> None:
+def _require_config(sender: Any, **_: Any) -> None:
     try:
         watched_config.current()
     except UsageError as error:
         sys.exit(str(error))
+    sender.app.conf[_LAST_GOOD] = _LastGoodConfig()
 
 
 @signals.worker_process_init.connect
 def _remember_config(**_: Any) -> None:
     """Now rather than at the first task, so that there is a last good config if an edit breaks it."""
+    if isinstance(inherited := current_app.conf.get(_LAST_GOOD), bytes) and inherited:
+        watched_config.fall_back_on(pickle.loads(inherited))
     with suppress(UsageError):
         watched_config.current()
 

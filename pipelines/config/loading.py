@@ -71,6 +71,9 @@ class WatchedConfig:
         # Why the file as it is now is not in force.
         self.problem: str | None = None
 
+    def fall_back_on(self, config: Config) -> None:
+        self._config = self._config or config
+
     def current(self) -> Config:
         path, stamps = config_path(), self._stamps
         if self._config and path in stamps and all(_stamp(file) == stamp for file, stamp in stamps.items()):

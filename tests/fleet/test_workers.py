@@ -1,4 +1,5 @@
 import os
+import signal
 import subprocess
 import sys
 from itertools import pairwise
@@ -182,6 +183,26 @@ def test_a_broken_edit_leaves_the_last_good_config_in_force(fleet, project, gate
     gate.open()
     sync.end()
     assert fleet.celery.send_task("tablesync.sync_table", ["Orders"]).get(timeout=60)["rowsRead"] == 40
+
+
+def test_a_pool_process_that_starts_during_a_broken_edit_has_the_last_good_config(fleet, project, gate):
+    def processes():
+        return {pid for one in inspect.stats().values() for pid in one["pool"]["processes"]}
+
+    def replace_processes():
+        old = processes()
+        for pid in old:
+            os.kill(pid, signal.SIGKILL)
+        wait_for(lambda: len(processes() - old) == 2, "new pool processes")
+
+    inspect = fleet.celery.control.inspect(limit=2, timeout=60)
+    gate.open()
+    # A worker reads the config as it starts a process, so both have then seen the good one.
+    replace_processes()
+    project.path.write_text("{")
+    replace_processes()
+    assert fleet.celery.send_task("tablesync.sync_table", ["Orders"]).get(timeout=60)["rowsRead"] == 40
+    assert PASSWORD not in str(inspect.conf())
 
 
 def test_a_tls_broker_is_verified_by_default():
