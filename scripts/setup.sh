@@ -104,3 +104,5 @@ install_packages $(missing_packages)
 # shellcheck disable=SC2046 # Its name is known only once PostgreSQL is there.
 [ "$purpose" != test ] || install_packages $(missing_orafce)
 install_locked "$lock"
+# The tests start many hundreds of processes, and where PYTHONDONTWRITEBYTECODE is set each would compile anew.
+[ "$purpose" != test ] || .venv/bin/python -m compileall -q pipelines tasks workers tests

@@ -91,7 +91,7 @@ def test_with_a_million_past_runs_status_and_a_sync_read_few_of_them(project, de
         [status], past = statuses(config, ["Orders"]), history(config, ["Orders"], 50)
     finally:
         sa.event.remove(sa.Engine, "before_cursor_execute", explain)
-    assert status.last_run == past[0]
+    assert (status.last_run.id, status.last_run.status) == (past[0].id, "succeeded")
     assert past[-1].started_at < datetime(2022, 1, 1, tzinfo=UTC)
     # The table has over 20,000.
     assert pages

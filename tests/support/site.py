@@ -16,6 +16,13 @@ from pipelines.runs.opening import any_order, open_run
 from pipelines.runs.request import Request
 from tests.support.project import Project
 
+# A process that is to be killed would spend most of its life on these.
+_IMPORTED_LATE = [
+    *(f"pipelines.{kind}.jobs" for kind in ("ingest", "exports", "archives")),
+    *("pipelines.engines.postgresql", "sqlalchemy.dialects.postgresql", "alembic.operations"),
+    *("fsspec", "pyarrow.parquet"),
+]
+
 
 def _run(path, name, asked):
     config = load_config(path)
@@ -50,9 +57,7 @@ class Site(Project):
     def kill_at(self, step, name):
         """Runs it in a process that gets SIGKILL at its nth point. False if it has fewer."""
         context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload(
-            [__name__, "fsspec", "pyarrow.parquet", "pipelines.engines.postgresql", "alembic.operations"]
-        )
+        context.set_forkserver_preload([__name__, *_IMPORTED_LATE])
         process = context.Process(target=_run_until_killed, args=(self.path, name, step))
         process.start()
         process.join()
