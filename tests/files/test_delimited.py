@@ -45,7 +45,7 @@ SAVED = {
     "header again": CLEAN.replace("\n2", "\nid,code,price,day\n2"),
     "american": 'id,code,price,day\n1,00420,"1,234.50",4/3/2026\n2,420,-0.25,4/13/2026\n',
     "month names": CLEAN.replace("2026-04-03", "03-APR-2026").replace("2026-04-13", '"April 13, 2026"'),
-    "gzip": gzip.compress(CLEAN.encode()),
+    "gzip": gzip.compress(CLEAN.encode(), mtime=0),
     "zip": zipped(CLEAN),
 }
 
@@ -81,7 +81,7 @@ def test_a_header_takes_the_spelling_of_the_expected_columns(read):
         ("id,name\n1,Zoë\n".encode("cp1252"), ["Line 2 is not utf-8", '"encoding"']),
         (CLEAN.encode("utf-16"), ['"encoding": "utf-16"']),
         ("\n\n", ["a.csv: It is empty"]),
-        (gzip.compress(CLEAN.encode())[:-9], ["damaged or cut off"]),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], ["damaged or cut off"]),
         ("<html><table></table></html>", ["HTML"]),
     ],
 )
