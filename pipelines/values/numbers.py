@@ -142,8 +142,9 @@ def to_float(values: pa.Array, target: ColumnType) -> pa.Array:
     arrow_type = pa.float32() if target.size == 32 else pa.float64()
     if values.type == arrow_type:
         return values
-    text = bare(digits(values, finite=False))
-    floats = text.cast(arrow_type)
+    spelled = digits(values, finite=False)
+    # Not from the bare text, because a float's zero has a sign.
+    floats, text = spelled.cast(arrow_type), bare(spelled)
 
     def spells(candidates: pa.Array) -> pa.Array:
         return pc.equal(bare(digits(candidates, finite=False)), text)

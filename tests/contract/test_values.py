@@ -49,6 +49,16 @@ def test_case_03_a_number_that_the_other_type_would_change_is_refused(project):
     assert arrived(project, "id") == [5]
 
 
+@from_postgresql
+@to_postgresql
+@pytest.mark.parametrize("into", ["real", "double precision"])
+def test_a_float_keeps_the_sign_of_its_zero(project, into):
+    columns = "a real, b double precision, c text"
+    fill(project, columns, "'-0', '-0', '-0.0'", "0, 0, '0'", into=f"a {into}, b {into}, c {into}")
+    project.sync()
+    assert arrived(project, "concat_ws(' ', a, b, c)") == ["-0 -0 -0", "0 0 0"]
+
+
 def test_case_04_a_value_too_big_for_its_column_is_refused_by_name(project):
     fill(
         project, "status text, v numeric(9,3)", "'CLOSED', 1", "'OPEN', 1.239", into="status varchar(4), v numeric(5,2)"

@@ -76,10 +76,19 @@ def test_a_whole_number_becomes_a_float_only_if_that_is_the_same_number(number):
 @given(st.floats(allow_nan=False))
 @example(1e23)
 @example(5e-324)
+@example(-0.0)
 def test_a_float_survives_text_and_numeric(number):
-    for way in ("text", "numeric"):
-        assert to("double", to(way, [number])) == [number]
-    assert to("double", [repr(number)]) == [number]
+    # By their spelling, since -0.0 equals 0.0.
+    for text in (*to("text", [number]), *to("numeric", [number]), repr(number)):
+        assert list(map(repr, to("double", [text]))) == [repr(number)]
+
+
+@pytest.mark.parametrize("declared", ["real", "double"])
+def test_a_float_keeps_the_sign_of_its_zero(declared):
+    given_as = [(["-0.0", "-0", "-0e5", " -.0", "0.0"], pa.string())]
+    given_as += [([-0.0] * 4 + [0.0], kind) for kind in (pa.float32(), pa.float64())]
+    for values, arrow_type in given_as:
+        assert list(map(repr, to(declared, values, arrow_type))) == ["-0.0"] * 4 + ["0.0"]
 
 
 @given(st.floats(width=32, allow_nan=False))
