@@ -10,6 +10,9 @@ from tests.support.web import WebServer
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None)
 settings.load_profile("seeded")
+# Hypothesis also draws from the constants of whichever of our modules are imported by then, so a test's examples would
+# depend on the tests that its process ran before. It has no setting for that, and this fails if the name goes.
+pytest.MonkeyPatch().setattr("hypothesis.internal.conjecture.providers.is_local_module_file", lambda _: False)
 
 
 @pytest.fixture(scope="session", autouse=True)
