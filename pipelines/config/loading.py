@@ -12,25 +12,22 @@ from pydantic import Field, ValidationError
 from pipelines import names
 from pipelines.config import rules
 from pipelines.config.base import Model, explain, lookup
-from pipelines.config.config import Config, url_from_environment, url_variable
+from pipelines.config.config import Config
+from pipelines.config.defaults import defaults_for, merge_under
 from pipelines.config.jsonc import read_jsonc, read_text
 from pipelines.config.lifecycle import FILE_NAME, ArchiveConfig, ExportConfig, StorageConfig
-from pipelines.config.models import ConnectionConfig, Entry, Loading, PipelineConfig, Settings
-from pipelines.config.records import RecordFeedConfig, feed_model
-from pipelines.config.sources import FILES, WEB, AnySourceConfig, QueryConfig, SourceConfig, source_type
-from pipelines.config.transformers import AnyTransformerConfig, LookupConfig
+from pipelines.config.models import ConnectionConfig, Entry, PipelineConfig, Settings
+from pipelines.config.records import feed_model
+from pipelines.config.resolving import Resolver
 from pipelines.config.watching import AlertsConfig
 from pipelines.errors import ConfigError
 
 CONFIG_VARIABLE = "TABLESYNC_CONFIG"
-_IMPLICIT_CONNECTIONS = ("jde", "cms", "lotfinder")
 _ENTRIES = ("pipelines", "feeds", "exports", "archives")
-_QUERY_KEYS = {"query", "queryfile"}
-_CLOCK_KEYS = {"cron", "every"}
 
 M = TypeVar("M", bound=Model)
 E = TypeVar("E", bound=Entry)
-Q = TypeVar("Q", bound=QueryConfig)
+
 log = logging.getLogger(__name__)
 
 
@@ -98,24 +95,6 @@ def _stamp(path: Path) -> object:
     return status.st_mtime_ns, status.st_size, status.st_ino
 
 
-def merge_under(defaults: Any, own: Any) -> Any:
-    """Objects merge key by key. Anything else, a list included, is replaced whole."""
-    if not (isinstance(defaults, dict) and isinstance(own, dict)):
-        return own
-    overridden = {key.casefold() for key in own}
-    for alternatives in (_QUERY_KEYS, _CLOCK_KEYS):
-        overridden |= alternatives if overridden & alternatives else set()
-    inherited = {key: value for key, value in defaults.items() if key.casefold() not in overridden}
-    return inherited | {key: merge_under(lookup(defaults, (key,)), value) for key, value in own.items()}
-
-
-def _defaults_for(defaults: dict[str, Any], own: Any) -> dict[str, Any]:
-    """A source inherits nothing from a default source of another type."""
-    kind = source_type(lookup(own, ("source",)))
-    alike = kind in ("query", source_type(lookup(defaults, ("source",))))
-    return {key: value for key, value in defaults.items() if alike or key.casefold() != "source"}
-
-
 class _Loader:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -130,19 +109,17 @@ class _Loader:
 
     def validate(self, data: Any) -> Config:
         sections = self._sections(data)
-        self.entry_names = self._entry_names(sections)
-        self.connection_names = self._distinct("connections", sections.connections)
+        known = self._entry_names(sections), self._distinct("connections", sections.connections)
         settings = self._validated(Settings, sections.settings, ("settings",)) or Settings()
         connections = {
             name: connection
             for name, entry in sections.connections.items()
             if (connection := self._validated(ConnectionConfig, entry, ("connections", name)))
         }
-        self.default_destination = str(
-            lookup(sections.settings, ("defaultDestination",)) or settings.default_destination
-        )
+        destination = str(lookup(sections.settings, ("defaultDestination",)) or settings.default_destination)
+        self._resolver = Resolver(*known, destination, self._read, self._report)
         if sections.exports or sections.archives:
-            settings = settings.model_copy(update={"default_destination": self._destination(None, "")})
+            settings = settings.model_copy(update={"default_destination": self._resolver.destination(None, "")})
         config = Config(
             self.path,
             settings,
@@ -172,15 +149,17 @@ class _Loader:
     def _entries(
         self, model_for: Callable[[Any], type[E]], given: dict[str, Any], defaults: dict[str, Any]
     ) -> dict[str, E]:
-        return {
-            name: self._resolved(entry, f"{entry.section}.{name}")
-            for name, data in given.items()
-            if (
-                entry := self._validated(
-                    model_for(data), data, (model_for(data).section, name), _defaults_for(defaults, data)
-                )
-            )
-        }
+        entries = {}
+        for name, data in given.items():
+            model = model_for(data)
+            if entry := self._validated(model, data, (model.section, name), defaults_for(defaults, data)):
+                entries[name] = self._resolver.resolved(entry, f"{model.section}.{name}")
+        return entries
+
+    def _read(self, name: str) -> str:
+        file = self.path.parent / name
+        self.stamps.setdefault(file, _stamp(file))
+        return read_text(file)
 
     def _raise_problems(self) -> None:
         if self.problems:
@@ -215,88 +194,3 @@ class _Loader:
                 inherited = inner and lookup(data, inner) is None and lookup(defaults, inner) is not None
                 self._report(".".join((("defaults",) if inherited else place) + inner), message)
         return None
-
-    def _resolved(self, entry: E, place: str) -> E:
-        """Reads query files, and spells each reference as its target does."""
-        changes: dict[str, Any] = self._resolved_pipeline(entry, place) if isinstance(entry, PipelineConfig) else {}
-        if isinstance(entry, Loading):
-            writes = self._destination(entry.destination.connection, f"{place}.destination.connection")
-            changes["destination"] = entry.destination.model_copy(update={"connection": writes})
-            changes["transformers"] = self._resolved_steps(entry.transformers, writes, place)
-        if isinstance(entry, ExportConfig | RecordFeedConfig):
-            changes["connection"] = self._destination(entry.connection, f"{place}.connection")
-        if isinstance(entry, RecordFeedConfig):
-            changes["records"] = self._resolved_records(entry, changes["connection"], place)
-        if isinstance(entry, ExportConfig | ArchiveConfig) and entry.process:
-            changes["process"] = names.find(entry.process, self.entry_names) or entry.process
-        for parent in entry.depends_on:
-            if names.find(parent, self.entry_names) is None:
-                self._report(f"{place}.dependsOn", f'no pipeline "{parent}". {names.suggest(parent, self.entry_names)}')
-        parents = [found for parent in entry.depends_on if (found := names.find(parent, self.entry_names))]
-        return entry.model_copy(update={**changes, "depends_on": list(dict.fromkeys(parents))})
-
-    def _resolved_records(self, feed: RecordFeedConfig, destination: str, place: str) -> dict[str, Any]:
-        records = {}
-        for name, record in feed.records.items():
-            steps = self._resolved_steps(record.transformers, destination, f"{place}.records.{name}")
-            records[name] = record.model_copy(update={"transformers": steps})
-        return records
-
-    def _resolved_steps(
-        self, steps: list[AnyTransformerConfig], destination: str, place: str
-    ) -> list[AnyTransformerConfig]:
-        def resolved(step: LookupConfig, place: str) -> LookupConfig:
-            if step.source:
-                return step.model_copy(update={"source": self._resolved_source(step.source, place)})
-            return step.model_copy(
-                update={"connection": self._connection(step.connection or destination, f"{place}.connection")}
-            )
-
-        return [
-            resolved(step, f"{place}.transformers.{at}") if isinstance(step, LookupConfig) else step
-            for at, step in enumerate(steps)
-        ]
-
-    def _resolved_source(self, source: AnySourceConfig, place: str) -> AnySourceConfig:
-        also = [FILES, WEB]
-        if isinstance(source, SourceConfig):
-            source, also = self._with_query(source, f"{place}.source"), []
-        return source.model_copy(
-            update={"connection": self._connection(source.connection, f"{place}.source.connection", *also)}
-        )
-
-    def _resolved_pipeline(self, pipeline: PipelineConfig, place: str) -> dict[str, Any]:
-        modes = {
-            key: self._with_query(mode, f"{place}.syncModes.{key}")
-            for key, mode in pipeline.sync_modes
-            if isinstance(mode, QueryConfig)
-        }
-        return {
-            "source": self._resolved_source(pipeline.source, place),
-            "sync_modes": pipeline.sync_modes.model_copy(update=modes),
-        }
-
-    def _destination(self, own: str | None, place: str) -> str:
-        return self._connection(own or self.default_destination, place if own else "settings.defaultDestination")
-
-    def _with_query(self, holder: Q, place: str) -> Q:
-        if holder.query_file is None:
-            return holder
-        file = self.path.parent / holder.query_file
-        self.stamps.setdefault(file, _stamp(file))
-        try:
-            query = read_text(file)
-        except ConfigError as error:
-            self._report(f"{place}.queryFile", str(error))
-            return holder
-        return holder.model_copy(update={"query": query or " ", "query_file": None})
-
-    def _connection(self, name: str, place: str, *also: str) -> str:
-        found = names.find(name, self.connection_names) or names.find(name, (*_IMPLICIT_CONNECTIONS, *also))
-        if found is None and re.search("[:=@]", name):
-            # Not quoted, since it may hold a password.
-            self._report(place, "should be the name of an entry in connections. The URL goes into that entry")
-        elif found is None and url_from_environment(name) is None:
-            advice = names.suggest(name, [*self.connection_names, *_IMPLICIT_CONNECTIONS])
-            self._report(place, f'no connection "{name}" in connections or {url_variable(name)}. {advice}')
-        return found or name.lower()
