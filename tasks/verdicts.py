@@ -48,7 +48,6 @@ def close(config: Config, run: Run, worker: str) -> None:
     if not broker.client().srem(_awaited(connections_of(run)[1]), run.id):
         return
     log.log(logging.INFO if run.error is None else logging.WARNING, "%s", run.error or summary(run))
-    seconds = ((run.ended_at or run.started_at) - run.started_at).total_seconds()
     with current_app.events.default_dispatcher(hostname=worker) as events:
         try:
             report = verdict(run)
@@ -57,7 +56,7 @@ def close(config: Config, run: Run, worker: str) -> None:
             events.send("task-failed", uuid=run.id, exception=repr(error), traceback=None)
         else:
             current_app.backend.mark_as_done(run.id, report)
-            events.send("task-succeeded", uuid=run.id, result=repr(report), runtime=seconds)
+            events.send("task-succeeded", uuid=run.id, result=repr(report), runtime=run.seconds)
 
 
 def close_ended(config: Config, ledger: Ledger, worker: str) -> None:

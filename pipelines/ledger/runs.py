@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import UTC, datetime
 from enum import StrEnum
 from functools import cache
 from itertools import product
@@ -81,6 +81,15 @@ class Run:
     @property
     def is_running(self) -> bool:
         return self.status == Status.RUNNING
+
+    @property
+    def end(self) -> datetime:
+        """Now, while it runs."""
+        return self.ended_at or datetime.now(UTC)
+
+    @property
+    def seconds(self) -> float:
+        return (self.end - self.started_at).total_seconds()
 
     @property
     def staging(self) -> TableName | None:

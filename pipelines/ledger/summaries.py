@@ -55,13 +55,10 @@ class Summary:
             summary = replace(summary, latest=self.latest | {f"{run.mode} {run.status}": run.id})
         if not is_load or run.status not in (Status.SUCCEEDED, Status.FAILED):
             return summary
-        succeeded, seconds = (
-            run.status == Status.SUCCEEDED,
-            ((run.ended_at or run.started_at) - run.started_at).total_seconds(),
-        )
+        succeeded = run.status == Status.SUCCEEDED
         return replace(
             summary,
-            recent=[*self.recent, [succeeded, run.rows_read, round(seconds, 3)]][-RECENT_LOADS:],
+            recent=[*self.recent, [succeeded, run.rows_read, round(run.seconds, 3)]][-RECENT_LOADS:],
             failures_in_a_row=0 if succeeded else self.failures_in_a_row + 1,
             published_at=run.published_at or self.published_at,
         )

@@ -84,7 +84,7 @@ def summary(run: Run) -> str:
     changes = ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "nothing changed"
     if events := (run.outcome or {}).get("events"):
         changes += ". Events: " + ", ".join(f"{count:,} {kind}" for kind, count in events.items())
-    took = duration(((run.ended_at or run.started_at) - run.started_at).total_seconds())
+    took = duration(run.seconds)
     read = f"{counted(run.rows_read, 'row')} read in {counted(run.chunks, 'chunk')}"
     if found is None:
         work = _file_work(run, f"{read}; {changes}") if moves_files(run) else f"{read}; {changes}"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -34,10 +34,6 @@ def _clock(moment: datetime | None) -> str:
     return f"{moment.astimezone(g.zone):%Y-%m-%d %H:%M:%S}" if moment else "-"
 
 
-def _took(run: Run) -> str:
-    return reports.duration(((run.ended_at or datetime.now(UTC)) - run.started_at).total_seconds())
-
-
 def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
     """SVG paths: bars of rows for good and for failed loads, and a line of their seconds."""
     most_rows, most_seconds = (max((load[at] for load in recent), default=0) or 1 for at in (1, 2))
@@ -62,7 +58,7 @@ class Bar:
 
 def timeline(run: Run, jobs: Sequence[Job]) -> dict[str, list[Bar]]:
     """By worker process."""
-    end = run.ended_at or datetime.now(UTC)
+    end = run.end
     whole = max((end - run.started_at).total_seconds(), 0.001)
     lanes: dict[str, list[Bar]] = {}
     for started, job in sorted(((job.started_at, job) for job in jobs if job.started_at), key=lambda pair: pair[0]):
@@ -85,7 +81,7 @@ def install_formats(app: Flask) -> None:
         due=reports.due,
         duration=reports.duration,
         clock=_clock,
-        took=_took,
+        took=lambda run: reports.duration(run.seconds),
         counted=counted,
         described=describe,
         key=describe_key,

@@ -21,16 +21,12 @@ def _of_last_success(figure: Callable[[Run], float]) -> Callable[[TableHealth], 
     return lambda table: figure(table.status.last_success) if table.status.last_success else None
 
 
-def _ended(run: Run) -> float:
-    return (run.ended_at or run.started_at).timestamp()
-
-
 _GAUGES: dict[str, tuple[str, Callable[[TableHealth], float | None]]] = {
-    "last_success_timestamp_seconds": ("When the last good load ended.", _of_last_success(_ended)),
-    "last_duration_seconds": (
-        "How long it took.",
-        _of_last_success(lambda run: _ended(run) - run.started_at.timestamp()),
+    "last_success_timestamp_seconds": (
+        "When the last good load ended.",
+        _of_last_success(lambda run: run.end.timestamp()),
     ),
+    "last_duration_seconds": ("How long it took.", _of_last_success(lambda run: run.seconds)),
     "last_rows": ("How many rows it read.", _of_last_success(lambda run: run.rows_read)),
     "stale": ("1 if a load is overdue.", lambda table: table.has(Trouble.STALE)),
     "failing": (
