@@ -62,6 +62,6 @@ def site(request, tmp_path, new_database):
 def web():
     """Call it with a function that answers requests."""
     started = []
-    yield lambda answer: started.append(WebServer(answer)) or started[-1]
+    yield lambda answer, tls=None: started.append(WebServer(answer, tls)) or started[-1]
     for server in started:
         server.stop()

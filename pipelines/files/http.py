@@ -79,6 +79,8 @@ class Client:
                 raise SyncError(f"{shown(url)}: a header holds a character that HTTP cannot carry.") from None
             except (httpx.TransportError, httpx.DecodingError) as error:
                 reason, wait = redact(f"{type(error).__name__}: {error}").rstrip(". "), None
+                if "CERTIFICATE_VERIFY_FAILED" in reason:
+                    raise SyncError(f"{shown(url)}: {reason}.") from None
             if wait is None:
                 wait = min(_FIRST_WAIT * 2**attempt, _LONGEST_BACKOFF) * random.uniform(1, 1.5)
             if wait > _LONGEST_RETRY_AFTER:

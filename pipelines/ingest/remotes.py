@@ -47,7 +47,10 @@ class _Server:
         return self.folder / Path(path).expanduser()
 
     def tls(self) -> ssl.SSLContext:
-        return ssl.create_default_context(cafile=self.config.ca_file and self.file(self.config.ca_file))
+        try:
+            return ssl.create_default_context(cafile=self.config.ca_file and self.file(self.config.ca_file))
+        except OSError as error:
+            raise StorageError(f"fetch.caFile {self.config.ca_file}: {error.strerror}.") from None
 
 
 @contextmanager
@@ -74,6 +77,22 @@ def connected(config: FetchConfig, folder: Path) -> Iterator[Remote]:
         raise failure(redact(f"{label}: {str(error).rstrip('.') or kind.__name__}.")) from None
 
 
+def _private_key(server: _Server, path: str) -> Any:
+    """Given the file, paramiko would try it as each type of key, and tell only of the last try."""
+    import paramiko
+
+    passphrase = server.password
+    try:
+        return paramiko.PKey.from_path(server.file(path), passphrase.encode() if passphrase else None)
+    except OSError as error:
+        raise StorageError(f"fetch.keyFile {path}: {error.strerror}.") from None
+    except (ValueError, TypeError, paramiko.SSHException, paramiko.UnknownKeyType):
+        raise StorageError(
+            f"fetch.keyFile {path} cannot be read. It should be a private key in OpenSSH's format, "
+            "with its passphrase in fetch.password if it has one."
+        ) from None
+
+
 def _sftp(server: _Server, resources: ExitStack) -> Remote:
     import paramiko
 
@@ -90,8 +109,7 @@ def _sftp(server: _Server, resources: ExitStack) -> Remote:
     if not config.host_key and server.file(config.known_hosts).exists():
         client.load_system_host_keys(str(server.file(config.known_hosts)))
     client.set_missing_host_key_policy(Pinned())
-    key_file = config.key_file and str(server.file(config.key_file))
-    login = {"key_filename": key_file, "passphrase": server.password} if key_file else {"password": server.password}
+    login = {"pkey": _private_key(server, config.key_file)} if config.key_file else {"password": server.password}
     timeouts = dict.fromkeys(["timeout", "banner_timeout", "auth_timeout", "channel_timeout"], config.timeout_seconds)
     try:
         client.connect(

@@ -1,13 +1,25 @@
 """The fetch step, against real servers on loopback."""
 
+from base64 import b64decode
+
 import paramiko
 import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    BestAvailableEncryption,
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+)
 
 from pipelines.runs.request import Step
 from tests.files.lifecycle import FIRST, LOADED, SECOND, feed, prices
+from tests.support.certificates import serving_tls, write_certificate
 from tests.support.servers import PASSWORD
 from tests.support.site import on_sqlite
-from tests.support.transfer import ftp_server, sftp_server, write_certificate
+from tests.support.transfer import ftp_server, sftp_server
 
 pytestmark = on_sqlite
 
@@ -49,6 +61,39 @@ def test_sftp_sends_no_password_to_a_host_whose_key_it_does_not_know(site, serve
         fetches_each_file_once(site, served)
 
 
+def write_key(path, form, passphrase):
+    """Gives its public half, as the server knows it."""
+    key = Ed25519PrivateKey.generate() if form is PrivateFormat.OpenSSH else rsa.generate_private_key(65537, 2048)
+    lock = BestAvailableEncryption(passphrase.encode()) if passphrase else NoEncryption()
+    path.write_bytes(key.private_bytes(Encoding.PEM, form, lock))
+    kind, public = key.public_key().public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode().split()
+    return paramiko.PKey.from_type_string(kind, b64decode(public))
+
+
+@pytest.mark.parametrize(
+    ("form", "passphrase"),
+    [(PrivateFormat.TraditionalOpenSSL, None), (PrivateFormat.OpenSSH, PASSWORD)],
+    ids=["plain pem", "locked openssh"],
+)
+def test_sftp_logs_in_by_key_and_never_sends_its_passphrase(site, served, form, passphrase):
+    host_key, known = paramiko.ECDSAKey.generate(), write_key(site.folder / "id", form, passphrase)
+    write_key(site.folder / "other", form, None)
+    with sftp_server(served, host_key, logins := [], known) as port:
+        url = f"sftp://tester@127.0.0.1:{port}/"
+        for name, cause in [
+            ("other", "Authentication failed"),
+            ("missing", "fetch.keyFile missing: No such file"),
+            ("served/other.csv", "should be a private key"),
+            *[("id", "its passphrase in fetch.password")] * bool(passphrase),
+        ]:
+            fetching(site, url, hostKey=host_key.fingerprint, keyFile=name, password=None)
+            assert cause in (error := site.fail("prices"))
+            assert "Gave up" not in error
+        fetching(site, url, hostKey=host_key.fingerprint, keyFile="id", password=passphrase and "${FEED_PASSWORD}")
+        fetches_each_file_once(site, served)
+    assert logins == []
+
+
 def test_ftp(site, served, monkeypatch):
     with ftp_server(served) as port:
         fetching(site, f"ftp://tester@127.0.0.1:{port}/")
@@ -81,3 +126,22 @@ def test_http_follows_a_page_of_links_or_takes_one_file_when_it_changes(site, se
     fetching(site, f"{url}/prices_3.csv")
     assert [site.succeed("prices").rows_read for _ in range(2)] == [1, 0]
     assert len(site.files()) == 3
+
+
+def test_https_checks_the_certificate(site, served, web):
+    def answer(request):
+        return (
+            [path.name for path in served.iterdir()]
+            if request.path == "/"
+            else (served / request.path[1:]).read_bytes()
+        )
+
+    server = web(answer, serving_tls(site.folder / "server.pem"))
+    fetching(site, f"{server.url}/", password=None)
+    assert "certificate verify failed" in (error := site.fail("prices"))
+    assert ("Gave up" in error, server.requests) == (False, [])
+    for name in ("missing.pem", "served/other.csv"):
+        fetching(site, f"{server.url}/", password=None, caFile=name)
+        assert f"fetch.caFile {name}: " in site.fail("prices")
+    fetching(site, f"{server.url}/", password=None, caFile="server.pem")
+    fetches_each_file_once(site, served)

@@ -1,18 +1,13 @@
 """SFTP, FTP and FTPS servers on loopback, each serving one folder to the user `tester`."""
 
-import ipaddress
 import logging
 import socket
 import subprocess
 import sys
 import threading
 from contextlib import contextmanager, suppress
-from datetime import UTC, datetime, timedelta
 
 import paramiko
-from cryptography import x509
-from cryptography.hazmat.primitives import hashes, serialization
-from cryptography.hazmat.primitives.asymmetric import ec
 
 from tests.support.servers import PASSWORD, free_port, listens, wait_for
 
@@ -28,21 +23,6 @@ servers.FTPServer(("127.0.0.1", int(port)), handler).serve_forever()
 """
 
 
-def write_certificate(path):
-    key, name, now = (
-        ec.generate_private_key(ec.SECP256R1()),
-        x509.Name.from_rfc4514_string("CN=test"),
-        datetime.now(UTC),
-    )
-    builder = x509.CertificateBuilder(name, name, key.public_key(), 1, now - timedelta(1), now + timedelta(1))
-    builder = builder.add_extension(
-        x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]), False
-    )
-    pem = serialization.Encoding.PEM
-    private = key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
-    path.write_bytes(builder.sign(key, hashes.SHA256()).public_bytes(pem) + private)
-
-
 @contextmanager
 def ftp_server(folder, certificate=""):
     port = free_port()
@@ -56,17 +36,27 @@ def ftp_server(folder, certificate=""):
             server.kill()
 
 
+class _Login(paramiko.ServerInterface):
+    def __init__(self, logins, user_key):
+        self._logins, self._user_key = logins, user_key
+
+    def get_allowed_auths(self, username):
+        return "password,publickey"
+
+    def check_auth_password(self, username, password):
+        self._logins.append(password)
+        return paramiko.AUTH_SUCCESSFUL if (username, password) == ("tester", PASSWORD) else paramiko.AUTH_FAILED
+
+    def check_auth_publickey(self, username, key):
+        return paramiko.AUTH_SUCCESSFUL if (username, key) == ("tester", self._user_key) else paramiko.AUTH_FAILED
+
+    def check_channel_request(self, kind, chanid):
+        return paramiko.OPEN_SUCCEEDED
+
+
 @contextmanager
-def sftp_server(folder, host_key, logins):
+def sftp_server(folder, host_key, logins, user_key=None):
     """Each password that it is sent is added to `logins`."""
-
-    class Login(paramiko.ServerInterface):
-        def check_auth_password(self, username, password):
-            logins.append(password)
-            return paramiko.AUTH_SUCCESSFUL if (username, password) == ("tester", PASSWORD) else paramiko.AUTH_FAILED
-
-        def check_channel_request(self, kind, chanid):
-            return paramiko.OPEN_SUCCEEDED
 
     class Files(paramiko.SFTPServerInterface):
         def list_folder(self, path):
@@ -86,7 +76,7 @@ def sftp_server(folder, host_key, logins):
                 transports.append(transport := paramiko.Transport(listener.accept()[0]))
                 transport.add_server_key(host_key)
                 transport.set_subsystem_handler("sftp", paramiko.SFTPServer, Files)
-                transport.start_server(threading.Event(), Login())
+                transport.start_server(threading.Event(), _Login(logins, user_key))
 
     logging.getLogger("paramiko").setLevel(logging.CRITICAL)
     transports = []

@@ -10,7 +10,7 @@ from urllib.parse import parse_qsl, urlsplit
 class WebServer:
     """`answer` takes a request, and gives a body, or a status, headers and a body."""
 
-    def __init__(self, answer):
+    def __init__(self, answer, tls=None):
         self.answer, self.requests = answer, []
         outer = self
 
@@ -40,7 +40,9 @@ class WebServer:
 
         self._server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
         self._server.handle_error = lambda *_: None
-        self.url = f"http://127.0.0.1:{self._server.server_port}"
+        if tls:
+            self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self._server.server_port}"
         threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
 
     def stop(self):
