@@ -1,6 +1,5 @@
 """Starts Redis, beat, workers, the dashboard and Flower on this machine, and stops them all again."""
 
-import ipaddress
 import os
 import shutil
 import signal
@@ -24,12 +23,6 @@ FLOWER_URL_VARIABLE = "TABLESYNC_FLOWER_URL"
 _START_SECONDS = 30
 # A chunk that is cut off after this is simply read again by the next worker.
 _WARM_SHUTDOWN_SECONDS = 10
-
-
-def is_loopback(address: str) -> bool:
-    with suppress(ValueError):
-        return ipaddress.ip_address(address).is_loopback
-    return address == "localhost"
 
 
 def free_port(preferred: int = 0) -> int:

@@ -8,6 +8,7 @@ from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 from urllib.parse import unquote, urlsplit
 
+from pipelines.addresses import is_loopback
 from pipelines.config.secrets import expanded
 from pipelines.config.watching import AlertsConfig, EmailConfig
 from pipelines.errors import SyncError
@@ -16,7 +17,6 @@ from pipelines.redaction import redact
 
 WELL = "well"
 _TIMEOUT_SECONDS = 10
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 @dataclass(frozen=True)
@@ -85,8 +85,9 @@ def _mail(config: EmailConfig, subject: str, text: str) -> None:
         else smtplib.SMTP(host, url.port or 25, timeout=_TIMEOUT_SECONDS)
     ) as server:
         if url.username:
-            # A password never crosses a network in the clear.
-            if url.scheme != "smtps" and host not in _LOOPBACK:
+            server.ehlo_or_helo_if_needed()
+            # A password never crosses a network in the clear. A server on this machine may want TLS first too.
+            if url.scheme != "smtps" and not (is_loopback(host) and server.has_extn("auth")):
                 server.starttls(context=tls)
             password = config.password and expanded(config.password, "alerts.email.password", secret=True)
             server.login(unquote(url.username), password or unquote(url.password or ""))

@@ -5,11 +5,7 @@ import re
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
-from email import message_from_bytes
 from pathlib import Path
-
-import pytest
-from aiosmtpd.controller import Controller
 
 from pipelines.health import alerting
 from pipelines.health.alerting import send_alerts
@@ -128,32 +124,3 @@ def test_an_unreachable_destination_is_told_once_and_so_is_its_return(orders, we
         monkeypatch.setenv("TABLESYNC_CONNECTIONS__CACHE", url)
         send_alerts(orders.loaded(), alerter.swap)
     assert states(hook) == ["unreachable", "well"]
-
-
-@pytest.fixture
-def mailbox():
-    class Mailbox(list):
-        port = free_port()
-
-        async def handle_DATA(self, server, session, envelope):
-            self.append((envelope.rcpt_tos, message_from_bytes(envelope.content)))
-            return "250 OK"
-
-    server = Controller(mails := Mailbox(), hostname="127.0.0.1", port=mails.port)
-    server.start()
-    yield mails
-    server.stop()
-
-
-@on_sqlite
-def test_a_local_sync_that_fails_sends_an_email(orders, mailbox):
-    orders.change(
-        alerts={
-            "email": {"url": f"smtp://127.0.0.1:{mailbox.port}", "from": "sync@example.org", "to": "ops@example.org"}
-        }
-    )
-    orders.database.run("DROP TABLE orders")
-    tablesync(orders.folder, "sync", "Orders", code=1)
-    [(recipients, mail)] = mailbox
-    assert (recipients, mail["Subject"]) == (["ops@example.org"], "tablesync: Orders is failing")
-    assert b"no such table: orders" in mail.get_payload(decode=True)

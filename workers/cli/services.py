@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
+from pipelines.addresses import is_loopback
 from pipelines.config.loading import load_config
 from pipelines.errors import UsageError
 from pipelines.telemetry.logs import wants_json
 from tasks import broker
 from workers.cli.common import say
-from workers.stack import FLOWER_PORT, LOOPBACK, WEB_PORT, Stack, free_port, is_loopback
+from workers.stack import FLOWER_PORT, LOOPBACK, WEB_PORT, Stack, free_port
 
 LOGIN_VARIABLE = "FLOWER_BASIC_AUTH"
 WEB_LOGIN_VARIABLE = "TABLESYNC_WEB_LOGIN"
