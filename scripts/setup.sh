@@ -86,7 +86,14 @@ install_locked() {
     [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
     say "installing $1 into .venv"
     rm -f .venv/*.installed
-    .venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps --requirement "$1" --editable .
+    pip=".venv/bin/python -m pip install --quiet --disable-pip-version-check --no-deps"
+    if [ "$1" = requirements-dev.txt ]; then
+        # This lock has uv, which installs the rest of it many times faster.
+        $pip --constraint "$1" uv
+        .venv/bin/uv pip install --quiet --python .venv --no-deps --requirement "$1" --editable .
+    else
+        $pip --requirement "$1" --editable .
+    fi
     # The development lock holds the other one.
     echo "$wanted" | tee "$stamp" >.venv/requirements.txt.installed
 }
@@ -104,5 +111,3 @@ install_packages $(missing_packages)
 # shellcheck disable=SC2046 # Its name is known only once PostgreSQL is there.
 [ "$purpose" != test ] || install_packages $(missing_orafce)
 install_locked "$lock"
-# The tests start many hundreds of processes, and where PYTHONDONTWRITEBYTECODE is set each would compile anew.
-[ "$purpose" != test ] || .venv/bin/python -m compileall -q pipelines tasks workers tests

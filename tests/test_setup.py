@@ -62,7 +62,7 @@ class Machine:
         return [name for call in self.calls("apt-get install") for name in call.split("Timeout=120")[1].split()]
 
     def locks(self):
-        return [re.search(r"--requirement (\S+) --editable \.$", call)[1] for call in self.calls("python -m pip")]
+        return re.findall(r"pip install .*--requirement (\S+) --editable \.$", self.log.read_text(), re.MULTILINE)
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_ci_sets_up_a_bare_machine_and_runs_every_check(machine):
     assert " ".join(machine.packages()) == f"{servers} {tools} {COMPOSE}"
     assert machine.locks() == ["requirements-dev.txt"]
     checks = ["ruff check", "ruff format --check", "mypy", "lint-imports", "pytest --numprocesses 3 --dist loadfile"]
-    assert machine.calls(*TOOLS.split()) == checks
+    assert machine.calls(*TOOLS.split())[1:] == checks
 
 
 @pytest.mark.parametrize("check", ["ruff check", "ruff format", "mypy", "lint-imports", "pytest"])
@@ -181,10 +181,18 @@ def test_the_environment_is_redone_only_when_a_lock_changes(machine):
     assert installed_by("demo") == ["requirements.txt"]
 
 
-def test_an_interrupted_install_is_tried_again(machine):
-    machine.run("make", "demo", succeeds=False, FAILING="python -m pip")
-    machine.run("make", "demo")
-    assert machine.locks() == ["requirements.txt"]
+@pytest.mark.parametrize(
+    ("target", "installer", "lock"),
+    [
+        ("demo", "python -m pip", "requirements.txt"),
+        ("lint", "python -m pip", "requirements-dev.txt"),
+        ("lint", "uv pip", "requirements-dev.txt"),
+    ],
+)
+def test_an_interrupted_install_is_tried_again(machine, target, installer, lock):
+    machine.run("make", target, succeeds=False, FAILING=installer)
+    machine.run("make", target)
+    assert machine.locks() == [lock]
 
 
 def test_a_moved_checkout_gets_a_new_environment(machine):
@@ -206,7 +214,7 @@ esac
 @pytest.fixture
 def with_docker(machine):
     machine.add("docker", then=DOCKER)
-    machine.add("recorder", then='env | grep ^TABLESYNC_TEST >> "$LOG"; [ -z "$TESTS_FAIL" ]')
+    machine.add("recorder", then='env | grep ^TABLESYNC_TEST >> "$LOG"; [ "${0##*/}$TESTS_FAIL" != pytest1 ]')
     return machine
 
 
