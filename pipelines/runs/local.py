@@ -144,12 +144,17 @@ class LocalRunner:
                     self._drop_broken_pool(ticket)
 
     def _pool_for(self, ticket: Ticket) -> Executor:
-        if not self._processes or ticket.number <= PLAN or self._is_light(self._runs[ticket.run_id]):
+        run = self._runs[ticket.run_id]
+        if not self._processes or ticket.number <= PLAN or self._is_alone(run) or self._is_light(run):
             return self._threads
         if self._chunk_pool is None:
             context = multiprocessing.get_context("spawn")
             self._chunk_pool = ProcessPoolExecutor(self._concurrency, context, _follow_parent)
         return self._chunk_pool
+
+    def _is_alone(self, run: Run) -> bool:
+        """With nothing to run beside it, a chunk gains no time from a process, and would wait for one to start."""
+        return run.chunks == 1 and len(self._running()) == 1
 
     def _is_light(self, run: Run) -> bool:
         """Relayed rows need so little of Python that a few chunks can share it, and save starting processes."""

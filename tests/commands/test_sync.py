@@ -111,6 +111,14 @@ def test_ctrl_c_cancels_a_local_run(project, gate):
     assert project.destination.staging_tables() == []
 
 
+def test_a_lone_chunk_does_not_wait_for_a_process_to_start(project, gate):
+    project.pipeline(transformers=[gate.transformer])
+    gate.open()
+    sync = Command(project.folder, "sync", "Orders")
+    sync.end()
+    assert gate.arrivals() == [(1, sync.process.pid)]
+
+
 def test_a_local_run_survives_the_death_of_a_chunks_process(project, gate):
     project.change(settings={"leaseSeconds": 3})
     gate.open(1, 11, 21)
