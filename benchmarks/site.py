@@ -12,7 +12,7 @@ from celery import Celery
 
 from benchmarks.timing import log
 from tasks.sending import SYNC_TABLE
-from tests.support.commands import Command, tablesync
+from tests.support.commands import Command
 from tests.support.databases import Postgres
 from tests.support.servers import PostgresServer, RedisServer, postgres_program, wait_for
 
@@ -74,7 +74,7 @@ class Site:
         return report
 
     def sync_locally(self, table: str) -> None:
-        tablesync(self.folder, "sync", table, "--mode", "mass", "--local")
+        Command(self.folder, "sync", table, "--mode", "mass", "--local").end()
 
     def psql(self, database: Postgres, *statements: str, stdin: IO[bytes] | None = None) -> None:
         subprocess.run(_psql(database, *statements), stdin=stdin, check=True)

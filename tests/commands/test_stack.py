@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from pipelines.runs.status import statuses
-from tests.support.commands import Command, tablesync
+from tests.support.commands import Command
 from tests.support.gate import same_rows
 from tests.support.servers import free_port, wait_for
 from workers.demo.old_system import OldSystem
@@ -23,7 +23,7 @@ def processes_in(folder):
 def test_demo_once_checks_scheduled_runs_against_the_source(tmp_path):
     # The demo must use neither the user's broker nor their databases.
     own = {"TABLESYNC_REDIS_URL": f"redis://127.0.0.1:{free_port()}", "TABLESYNC_CONNECTIONS__CACHE": "sqlite:///no/x"}
-    shown = tablesync(tmp_path, "demo", "--once", **own).out
+    shown = Command(tmp_path, "demo", "--once", **own).end().out
     assert "Checked after the mass runs: all 200,500 rows equal the source." in shown
     assert re.search(r"WorkOrders: incremental succeeded .* 40 inserted, 60 updated", shown)
     assert "Checked after the incremental runs: all 200,540 rows equal the source." in shown

@@ -1,6 +1,5 @@
 """A project with storage areas, whose feeds, exports and archives run in this process."""
 
-import multiprocessing
 import os
 import signal
 from itertools import count
@@ -14,14 +13,8 @@ from pipelines.runs import points
 from pipelines.runs.local import LocalRunner
 from pipelines.runs.opening import any_order, open_run
 from pipelines.runs.request import Request
+from tests.support.forks import fork
 from tests.support.project import Project
-
-# A process that is to be killed would spend most of its life on these.
-_IMPORTED_LATE = [
-    *(f"pipelines.{kind}.jobs" for kind in ("ingest", "exports", "archives")),
-    *("pipelines.engines.postgresql", "sqlalchemy.dialects.postgresql", "alembic.operations"),
-    *("fsspec", "pyarrow.parquet"),
-]
 
 
 def _run(path, name, asked):
@@ -56,10 +49,7 @@ class Site(Project):
 
     def kill_at(self, step, name):
         """Runs it in a process that gets SIGKILL at its nth point. False if it has fewer."""
-        context = multiprocessing.get_context("forkserver")
-        context.set_forkserver_preload([__name__, *_IMPORTED_LATE])
-        process = context.Process(target=_run_until_killed, args=(self.path, name, step))
-        process.start()
+        process = fork(_run_until_killed, self.path, name, step)
         process.join()
         assert process.exitcode in (0, -signal.SIGKILL)
         # In place of waiting for its lease to end.
