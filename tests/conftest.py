@@ -4,7 +4,7 @@ import signal
 import pytest
 from hypothesis import settings
 
-from tests.support.engines import Servers
+from tests.support.engines import DESTINATIONS, Servers
 from tests.support.site import Site
 from tests.support.web import WebServer
 
@@ -53,7 +53,7 @@ def new_database(servers, tmp_path):
         database.close()
 
 
-@pytest.fixture(params=["postgresql", "sqlite"])
+@pytest.fixture(params=DESTINATIONS)
 def site(request, tmp_path, new_database):
     return Site(tmp_path, new_database(request.param))
 

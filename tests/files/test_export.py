@@ -40,9 +40,8 @@ def test_dates_bound_the_rows_and_a_part_of_a_month_does_not_replace_the_whole(s
 def test_both_vintages_get_the_month_of_their_load_in_the_zone_of_the_config(site):
     ingested(site, lineageColumn="run_id")
     database = site.database
-    database.run(
-        "UPDATE tablesync_loads SET started_at = :at", at="2026-04-01 03:00:00" + "+00" * (database.engine != "sqlite")
-    )
+    offset = "" if database.engine == "sqlite" else "+00:00"
+    database.run(f"UPDATE tablesync_loads SET started_at = '2026-04-01 03:00:00{offset}'")
     database.run("ALTER TABLE prices ADD load_key integer")
     database.run("INSERT INTO prices (id, load_key) VALUES (4, 1), (5, 2), (6, 99)")
     create(

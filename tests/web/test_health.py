@@ -28,9 +28,9 @@ def age(site, hours):
 
 
 def fail(site):
-    site.database.run("ALTER TABLE orders RENAME TO away")
+    site.change(pipelines={"Orders": {"source": {"query": "SELECT * FROM lost_orders"}}})
     site.failure()
-    site.database.run("ALTER TABLE away RENAME TO orders")
+    site.change(pipelines={"Orders": {"source": {"query": "SELECT * FROM orders"}}})
 
 
 @on_sqlite
