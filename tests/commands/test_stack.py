@@ -7,7 +7,7 @@ from pathlib import Path
 from pipelines.runs.status import statuses
 from tests.support.commands import Command
 from tests.support.gate import same_rows
-from tests.support.servers import free_port, wait_for
+from tests.support.servers import free_port, listens, wait_for
 from workers.demo.old_system import OldSystem
 
 
@@ -39,11 +39,15 @@ def test_the_demos_check_notices_a_wrong_row(tmp_path, new_database, monkeypatch
 
 def test_up_syncs_on_schedule_and_ctrl_c_stops_all_of_it(project):
     project.pipeline(chunking={"rows": 10}, schedule={"daily": {"cron": "30 1 * * *"}})
+    port = free_port()
     with (project.folder / "up.log").open("w") as log:
-        up = Command(project.folder, "up", "--concurrency", 1, "--flower-port", free_port(), log=log)
+        up = Command(
+            project.folder, "up", "--concurrency", 1, "--flower-port", free_port(), "--web-port", port, log=log
+        )
     try:
         wait_for(lambda: statuses(project.loaded(), ["Orders"])[0].state == "succeeded", "the first mass", timeout=120)
         assert len(processes_in(project.folder)) >= 5
+        wait_for(lambda: listens(port), "the dashboard")
     finally:
         os.killpg(up.process.pid, signal.SIGINT)
         up.end()

@@ -130,6 +130,20 @@ def test_absent_rows_can_be_deleted_but_not_from_under_their_children(roster):
 
 
 @on_sqlite
+def test_the_command_takes_steps_and_record_types(roster):
+    site = roster.site
+    roster.put(1, "F", "20260101", FIRST)
+    assert "--steps" in tablesync(site.folder, "ingest", "roster", "--steps", "lode", code=2).err
+    tablesync(site.folder, "ingest", "roster", "--steps", "fetch,validate")
+    assert [status for _, status in site.statuses()] == ["READY_FOR_INGESTION"]
+    tablesync(site.folder, "ingest", "roster", "--steps", "load", "--only", "ORA,PRA")
+    assert {"organisation", "person_version", "assignment"} & set(site.database.tables()) == {
+        "organisation",
+        "person_version",
+    }
+
+
+@on_sqlite
 def test_steps_and_record_types_can_be_taken_apart(roster):
     site = roster.site
     roster.put(1, "F", "20260101", FIRST)

@@ -1,5 +1,7 @@
 """The pages, through a client in this process."""
 
+import re
+
 import sqlalchemy as sa
 
 from pipelines.runs.status import statuses
@@ -29,6 +31,17 @@ def test_with_no_broker_the_buttons_run_here(orders, client):
     assert "1 missing" in client.get("/").text
     assert "no failed run to retry" in client.press(retry="Orders")
     assert ("Resume" in client.press(pause="Orders"), "Pause" in client.press(resume="Orders")) == (True, True)
+
+
+def test_the_plot_has_a_bar_for_each_load_and_marks_a_failure(orders, client):
+    assert 'class="plot"' not in client.get("/").text
+    orders.sync()
+    orders.database.run("DROP TABLE orders")
+    orders.fail("Orders")
+    page = client.get("/").text
+    assert "The last 2 loads: up to 3 rows and" in page
+    assert '<path class="rows" d="M92 24v-24"/><path class="failures" d="M97 24v-24"/>' in page
+    assert re.search(r'<polyline points="92,\d+ 97,\d+ "', page)
 
 
 def test_with_redis_down_the_pages_work_and_a_run_waits(orders, client, monkeypatch):
