@@ -23,6 +23,16 @@ _TIED = "Foreign keys tie these tables, so one transaction publishes them all."
 _SHARING_THE_LOG = "These tables share one reading of the log, so each transaction of the source is published whole."
 
 
+def usual_defaults(schedules: Sequence[str]) -> dict[str, Any]:
+    guard = "A run stops if it would lose more than half of a table, unless that is 10 rows or fewer."
+    return {
+        "destination": {"onNewColumn": "add", "onTypeChange": "widen"},
+        "onDefinitionChange": "reload",
+        "syncModes": Commented({"mass": _SHRINK_GUARD, "incremental": _SHRINK_GUARD}, [guard]),
+        "schedule": {name: _SCHEDULES[name] for name in schedules},
+    }
+
+
 class Layout:
     def __init__(self, proposers: dict[str, Proposer], parents: Parents, wanted: Method | None) -> None:
         self._proposers, self._wanted = proposers, wanted
@@ -74,14 +84,7 @@ class Layout:
             )
 
     def defaults(self, connection: str) -> dict[str, Any]:
-        guard = "A run stops if it would lose more than half of a table, unless that is 10 rows or fewer."
-        return {
-            "source": {"connection": connection},
-            "destination": {"onNewColumn": "add", "onTypeChange": "widen"},
-            "onDefinitionChange": "reload",
-            "syncModes": Commented({"mass": _SHRINK_GUARD, "incremental": _SHRINK_GUARD}, [guard]),
-            "schedule": {name: _SCHEDULES[name] for name in self._usual_schedule},
-        }
+        return {"source": {"connection": connection}, **usual_defaults(self._usual_schedule)}
 
     def groups(self) -> dict[str, Commented]:
         groups = {}

@@ -11,9 +11,9 @@ from urllib.parse import quote
 from pipelines.common import names, redaction
 from pipelines.common.redaction import redact
 from pipelines.config.assembly import ENTRIES, Assembly
-from pipelines.config.config import Config, url_from_environment, url_variable
+from pipelines.config.config import Config, url_from_environment, url_place, url_variable
 from pipelines.config.loader import config_from
-from pipelines.config.variables import literal_forms, with_absolute_files
+from pipelines.config.variables import expanded_database_url, literal_forms, with_absolute_files
 from pipelines.discovery.jde import DICTIONARY_TABLE, Dictionary, JdeTable, read_dictionary
 from pipelines.discovery.layout import Layout
 from pipelines.discovery.methods import Method
@@ -23,8 +23,8 @@ from pipelines.discovery.selection import Copy, name_copies, renaming_notes, sel
 from pipelines.discovery.survey import Surveyor, TableSurvey
 from pipelines.discovery.ties import parents_among
 from pipelines.engines.catalog import SourceTable, TableName
-from pipelines.engines.destination import Access
-from pipelines.engines.registry import destination_for, engine_for
+from pipelines.engines.destination import Access, Engine
+from pipelines.engines.registry import database_address, destination_for, engine_for
 from pipelines.errors import SyncError, TransientError, UsageError
 from pipelines.ledger.migrations import OWN_SCHEMA, VERSION_TABLE
 
@@ -62,6 +62,15 @@ class KnownConnections:
 
     def absolute_url(self, connection: str, before_path: str | None) -> str:
         return _with_absolute_paths(self.config.url(connection), before_path, self.config.folder)
+
+    def portable_url(self, connection: str, before_path: str | None) -> str:
+        """Gives the URL so that it means the same in any folder, with its variables where they allow that."""
+        folder, absolute = self.config.folder, self.absolute_url(connection, before_path)
+        written = with_absolute_files(
+            _with_absolute_paths(self.config.written_url(connection), before_path, folder), folder
+        )
+        keeps_its_meaning = expanded_database_url(written, url_place(connection), folder) == absolute
+        return written if keeps_its_meaning else absolute
 
     def settings_to_write(self, destination: str) -> dict[str, Any]:
         return _without(self.settings, "defaultdestination") | {"defaultDestination": destination}
@@ -119,6 +128,33 @@ class DiscoveryRequest:
     changes: Method | None = None
 
 
+def ledger_schema_for(known: KnownConnections, connection: str, note: Callable[[str], None]) -> str | None:
+    """Gives the ledgerSchema to add. Runs exclude each other only within a ledger, so one that exists is kept."""
+    destination = destination_for(known.config, connection)
+    if known.config.connection(connection).ledger_schema or not destination.dialect.capabilities.has_schemas:
+        return None
+    try:
+        with destination.transaction(Access.READ) as session:
+            found = session.schemas_with(VERSION_TABLE)
+            usual = session.resolve(TableName(None, VERSION_TABLE)).schema
+            may_have_own = session.may_keep_tables_in(OWN_SCHEMA)
+    except SyncError as error:
+        note(f"If {connection} has a ledger already, set ledgerSchema to its schema. The search failed: {error}")
+        return None
+    if usual in found:
+        return None
+    if len(found) > 1:
+        raise UsageError(
+            f"{connection} has ledgers in the schemas {names.listing(found)}. "
+            f"Set connections.{connection}.ledgerSchema to the one to use."
+        )
+    if found:
+        note(f'{connection} has a ledger in the schema "{found[0]}", which this config shares.')
+        return found[0]
+    # The pipelines of the config that was read will create their ledger in the usual schema.
+    return OWN_SCHEMA if may_have_own and not known.has_pipelines else None
+
+
 class Discovery:
     def __init__(self, known: KnownConnections, wanted: DiscoveryRequest, notify: Callable[[str], None]) -> None:
         """`notify` is called with what the user must know or do, as it is found. The config's comments repeat it."""
@@ -132,6 +168,9 @@ class Discovery:
             raise UsageError(f"--to-schema: {self._to} is {self._destination.name}, which has no schemas.")
 
     def config(self) -> str:
+        return render(self.document())
+
+    def document(self) -> Commented:
         catalog = self._catalog()
         tables, notes = select_tables(catalog, self._wanted.tables, self._wanted.excluded, views=self._wanted.views)
         for note in notes:
@@ -149,13 +188,13 @@ class Discovery:
         layout = self._layout(surveys, copies, existing, dictionary)
         pipelines, groups = layout.pipelines(), layout.groups()
         connections = {name: self._known.entry_to_write(name, before) for name, before in self._before_path.items()}
-        if ledger_schema := self._ledger_schema():
+        if ledger_schema := ledger_schema_for(self._known, self._to, self._note_on_config):
             connections[self._to].value["ledgerSchema"] = ledger_schema
         for need in (need for entry in connections.values() for need in entry.comments):
-            self._notify(need)
+            self._advise(need)
         heading = f"{names.counted(len(pipelines), 'table')} from {self._from} to {self._to}."
         heading += " Start with: tablesync sync --all"
-        self._notify(heading)
+        self._advise(heading)
         sections = {
             "settings": self._known.settings_to_write(self._to),
             "connections": connections,
@@ -163,39 +202,19 @@ class Discovery:
             **({"groups": groups} if groups else {}),
             "pipelines": pipelines,
         }
-        return render(Commented(sections, [heading, *self._notes]))
+        return Commented(sections, [heading, *self._notes])
 
     def _note(self, text: str) -> None:
         self._notes.append(redact(text))
         self._notify(self._notes[-1])
 
-    def _ledger_schema(self) -> str | None:
-        """Gives the ledgerSchema to add. Runs exclude each other only within a ledger, so one that exists is kept."""
-        stated = self._known.config.connection(self._to).ledger_schema
-        if stated or not self._destination.dialect.capabilities.has_schemas:
-            return None
-        try:
-            with self._destination.transaction(Access.READ) as session:
-                found = session.schemas_with(VERSION_TABLE)
-                usual = session.resolve(TableName(None, VERSION_TABLE)).schema
-                may_have_own = session.may_keep_tables_in(OWN_SCHEMA)
-        except SyncError as error:
-            self._note(
-                f"If {self._to} has a ledger already, set ledgerSchema to its schema. The search failed: {error}"
-            )
-            return None
-        if usual in found:
-            return None
-        if len(found) > 1:
-            raise UsageError(
-                f"{self._to} has ledgers in the schemas {names.listing(found)}. "
-                f"Set connections.{self._to}.ledgerSchema to the one to use."
-            )
-        if found:
-            self._note(f'{self._to} has a ledger in the schema "{found[0]}", which this config shares.')
-            return found[0]
-        # The pipelines of the config that was read will create their ledger in the usual schema.
-        return OWN_SCHEMA if may_have_own and not self._known.has_pipelines else None
+    def _note_on_config(self, text: str) -> None:
+        self._notes.append(redact(text))
+        self._advise(self._notes[-1])
+
+    def _advise(self, text: str) -> None:
+        """Says what matters only to someone who goes on to run the config."""
+        self._notify(text)
 
     def _catalog(self) -> list[SourceTable]:
         catalog: list[SourceTable] = []
@@ -210,18 +229,35 @@ class Discovery:
     def _copies(self, tables: Sequence[TableName]) -> dict[TableName, Copy]:
         to_schema, has_schemas = self._wanted.to_schema, self._destination.dialect.capabilities.has_schemas
         keep_schemas = len(self._wanted.schemas) > 1 and has_schemas and not to_schema
-        copies = name_copies(tables, to_schema, keep_schemas=keep_schemas)
-        urls = {self._known.absolute_url(name, before) for name, before in self._before_path.items()}
-        if len(urls) == 1 and self._would_overwrite_source(copies):
+        copies = self._named(tables, to_schema, keep_schemas)
+        if self._is_one_database() and self._would_overwrite_source(copies):
             raise UsageError(
                 f"{self._from} and {self._to} are one database, so each table would be its own destination. "
                 "Pass --to-schema, or another connection."
             )
         return copies
 
+    def _named(self, tables: Sequence[TableName], to_schema: str | None, keep_schemas: bool) -> dict[TableName, Copy]:
+        return name_copies(tables, to_schema, keep_schemas=keep_schemas)
+
+    def _is_one_database(self) -> bool:
+        source = self._surveyor.engine
+        if not isinstance(source, Engine) or source.name != self._destination.name:
+            return False
+        first, *others = (database_address(self._known.absolute_url(*end)) for end in self._before_path.items())
+        if others in ([], [first]):
+            return True
+        # A config can be written for a destination that is out of reach.
+        with suppress(SyncError):
+            identity = source.database_identity()
+            return identity is not None and identity == self._destination.database_identity()
+        return False
+
     def _would_overwrite_source(self, copies: dict[TableName, Copy]) -> bool:
+        # Each login may have its own default schema.
+        with destination_for(self._known.config, self._from).transaction(Access.READ) as session:
+            sources = set(session.resolve_all(copies).values())
         with self._destination.transaction(Access.READ) as session:
-            sources = {session.resolve(table) for table in copies}
             return any(session.resolve(copy.table) in sources for copy in copies.values())
 
     def _existing_copies(self, copies: dict[TableName, Copy]) -> list[tuple[SourceTable, str]]:
@@ -236,7 +272,7 @@ class Discovery:
                 tables = self._destination.tables(schema)
                 existing += [(table, name) for table in tables if (name := here.get(table.name.name.casefold()))]
         if taken := [table.name.name for table, _ in existing]:
-            self._notify(f"{self._to} already has {names.listing(taken)}. A sync will replace the rows there.")
+            self._advise(f"{self._to} already has {names.listing(taken)}. A sync will replace the rows there.")
         return existing
 
     def _dictionary(self, catalog: Sequence[SourceTable]) -> Dictionary | None:
@@ -297,8 +333,10 @@ class Discovery:
                 self._surveyor.engine, survey, copy.table, jde, self._wanted.changes, self._destination
             )
         layout = Layout(proposers, self._parents(surveys, copies, existing), self._wanted.changes)
-        for note in (*renaming_notes(copies), *layout.notes()):
+        for note in renaming_notes(copies):
             self._note(note)
+        for note in layout.notes():
+            self._note_on_config(note)
         if with_money := [name for name, proposer in proposers.items() if proposer.has_currency]:
             self._note(
                 f"Check the amounts of money in {names.listing(with_money)}. With multicurrency on, "
@@ -316,7 +354,7 @@ class Discovery:
         pipelines = {table: copy.pipeline for table, copy in copies.items()}
         parents, loose = parents_among([survey.table for survey in surveys], pipelines)
         if loose:
-            self._note(f"Foreign keys to tables that are not copied are left out: {names.listing(loose)}.")
+            self._note_on_config(f"Foreign keys to tables that are not copied are left out: {names.listing(loose)}.")
         filled = {table.name: name for table, name in existing if name in pipelines.values()}
         for child, more in parents_among([table for table, _ in existing], filled)[0].items():
             parents[child] = list(dict.fromkeys([*parents.get(child, ()), *more]))

@@ -1,10 +1,11 @@
-"""Writes JSON with comments, laid out as a person would."""
+"""Writes JSON or YAML with comments, laid out as a person would."""
 
 import json
 import re
 import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from typing import Any
 
 _WIDTH = 120
@@ -21,6 +22,32 @@ class Commented:
 
 def render(document: Commented) -> str:
     return "\n".join(_lines(document, "", "")) + "\n"
+
+
+def render_yaml(document: Commented) -> str:
+    """Values are written as in JSON, which is YAML too, so that no name can be taken for a number or a boolean."""
+    return "\n".join([*_comment_lines(document.comments, "", "#"), *_yaml_lines(document.value, "")]) + "\n"
+
+
+def without_comments(value: Any) -> Any:
+    if isinstance(value, Commented):
+        return without_comments(value.value)
+    if isinstance(value, dict):
+        return {key: without_comments(part) for key, part in value.items()}
+    return list(map(without_comments, value)) if isinstance(value, list) else value
+
+
+def _yaml_lines(mapping: dict[str, Any], indent: str) -> Iterator[str]:
+    for key, part in mapping.items():
+        if isinstance(part, Commented):
+            yield from _comment_lines(part.comments, indent, "#")
+        value = part.value if isinstance(part, Commented) else part
+        label = key if re.fullmatch(r"(?i)(?!(null|true|false)\Z)[a-z_][a-z0-9_]*", key) else _flat(key)
+        if value and isinstance(value, dict):
+            yield f"{indent}{label}:"
+            yield from _yaml_lines(value, indent + _INDENT)
+        else:
+            yield f"{indent}{label}: {_flat(without_comments(value))}"
 
 
 def _lines(value: Any, label: str, indent: str) -> list[str]:
@@ -46,6 +73,8 @@ def _flat(value: Any) -> str | None:
     """Formats the value on one line, unless it holds a comment."""
     if isinstance(value, Commented):
         return None if value.comments else _flat(value.value)
+    if isinstance(value, Decimal):
+        return f"{value:f}"
     if not isinstance(value, dict | list):
         # JSON lets these control characters stand, but a terminal would act on them.
         return re.sub("[\x7f-\x9f]", lambda found: rf"\u{ord(found[0]):04x}", json.dumps(value, ensure_ascii=False))
@@ -68,8 +97,8 @@ def _rows(names: Sequence[str], width: int) -> list[str]:
     return rows
 
 
-def _comment_lines(comments: Sequence[str], indent: str) -> Iterator[str]:
-    start = f"{indent}// "
+def _comment_lines(comments: Sequence[str], indent: str, sign: str = "//") -> Iterator[str]:
+    start = f"{indent}{sign} "
     for comment in comments:
         # A name may hold a line break, which would end the comment.
         plain = "".join(character if character.isprintable() else " " for character in comment)

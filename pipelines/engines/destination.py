@@ -377,6 +377,10 @@ class Engine(SourceEngine):
     def close(self) -> None:
         self._pool.dispose()
 
+    def database_identity(self) -> object | None:
+        """Gives a value that is equal for any two URLs of one database, or None if the engine cannot tell."""
+        return None
+
     def retire(self) -> None:
         sa.event.listen(self._pool, "checkin", lambda _, record: record.invalidate())
         super().retire()

@@ -161,6 +161,11 @@ class PostgresEngine(Engine):
         with self._connected() as connection, translating(self.connection):
             return list_tables(driver_connection(connection), schema)
 
+    def database_identity(self) -> object:
+        """A restored backup has the server's system identifier too, but not the microsecond at which it started."""
+        with self.transaction(Access.READ) as session:
+            return session.rows("SELECT extract(epoch FROM pg_postmaster_start_time()), current_database()")
+
     def _begin(self, access: Access, tag: str, connection: sa.Connection) -> PostgresSession:
         connection.begin()
         session = PostgresSession(connection)

@@ -75,6 +75,12 @@ class SqliteEngine(Engine):
         if not self._path.is_file():
             raise SyncError(f"{self.connection}: there is no database file at {self._path}.")
 
+    def database_identity(self) -> object | None:
+        if not self._path.is_file():
+            return None
+        found = self._path.stat()
+        return found.st_dev, found.st_ino
+
     def tables_named(self, name: str) -> list[TableName]:
         self._require_file()
         with translating(self.connection), closing(self._open("ro")) as connection:
