@@ -1,7 +1,9 @@
 """Matches the names that people type against the names that exist."""
 
 import difflib
-from collections.abc import Collection
+import fnmatch
+import re
+from collections.abc import Collection, Iterable
 
 from pipelines.errors import SyncError, UnknownColumnError
 
@@ -41,3 +43,13 @@ def listing(names: Collection[str]) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def is_glob(name: str) -> bool:
+    return any(character in name for character in "*?[")
+
+
+def matching(glob: str, known: Iterable[str]) -> list[str]:
+    """Gives the names that a glob matches, in any letter case."""
+    matches = re.compile(fnmatch.translate(glob.casefold())).match
+    return [name for name in known if matches(name.casefold())]

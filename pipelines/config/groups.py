@@ -25,7 +25,7 @@ class GroupConfig(Entry):
     section, command = "groups", "sync"
 
     pipelines: Annotated[Names, Field(min_length=1, max_length=MOST_MEMBERS)]
-    """The members. They share one source connection and one destination connection."""
+    """The members, by name or glob. They share one source connection and one destination connection."""
     schedule: SyncSchedules = {}
     checks: GroupChecks = []
     """Rules across the members' tables, as they would be published."""
@@ -84,6 +84,8 @@ def after_groups(name: str, entry: AnyEntry, group_of: Mapping[str, str]) -> Any
 
 def membership_errors(name: str, group: GroupConfig, members: Mapping[str, PipelineConfig]) -> Iterator[str]:
     """Takes the members as the config writes them, without the group's schedules."""
+    if len(members) > MOST_MEMBERS:
+        yield f"groups.{name}.pipelines: matches {len(members):,} pipelines, and a group takes {MOST_MEMBERS}. Split it"
     (first_name, first), *_ = members.items()
     for member_name, member in members.items():
         for role in ("source", "destination"):

@@ -115,6 +115,10 @@ class _Names:
     def find(self, name: str) -> str | None:
         return self._by_folded.get(name.casefold())
 
+    def matching(self, name_or_glob: str) -> list[str]:
+        found = self.find(name_or_glob)
+        return [found] if found else names.matching(name_or_glob, self)
+
     def suggest(self, name: str) -> str:
         if len(self) <= _MOST_COMPARED:
             return names.suggest(name, list(self))
@@ -194,11 +198,12 @@ class _Loader:
             for given in listed if isinstance(listed, list) else [listed]:
                 if not isinstance(given, str):
                     continue
-                member = pipelines.find(given)
-                if member is None:
+                members = pipelines.matching(given)
+                if not members:
                     self._report(place, f'no pipeline "{given}". {pipelines.suggest(given)}')
-                elif group_of.setdefault(member, group) != group:
-                    self._report(place, f'"{member}" is in the group "{group_of[member]}" too. Join the two groups')
+                if taken := [member for member in members if group_of.setdefault(member, group) != group]:
+                    remedy = "Narrow the glob" if names.is_glob(given) else "Join the two groups"
+                    self._report(place, f'"{taken[0]}" is in the group "{group_of[taken[0]]}" too. {remedy}')
         return group_of
 
     def _joined(self, groups: dict[str, GroupConfig], pipelines: dict[str, PipelineConfig]) -> dict[str, GroupConfig]:

@@ -19,6 +19,19 @@ def test_the_default_schedule_starts_the_group_and_not_its_members(file):
     assert set(build_beat_schedule(config)) == {"sales.hourly", "Lines.often", "Items.hourly"}
 
 
+def test_a_glob_takes_the_pipelines_that_it_matches(file):
+    sections = shop({"pipelines": ["*ERS", "l?nes", "Orders"], "tags": ["north"]})
+    sections["pipelines"]["Items"] = pipeline("items")
+    config = file.load(**sections)
+    assert config.members_of("sales") == ["Orders", "Lines"]
+    assert [name for name, entry in config.pipelines.items() if entry.has_tag("north")] == ["Orders", "Lines"]
+
+
+def test_a_glob_cannot_take_more_members_than_a_list(file):
+    many = {"t${n}": pipeline("t${n}", forEach={"n": list(range(501))})}
+    assert "matches 501 pipelines" in file.problem(pipelines=many, groups={"all": {"pipelines": "t*"}})
+
+
 def test_the_health_of_a_member_comes_from_itself_then_its_group_then_the_defaults(file):
     sections = shop({"health": {"maxFailures": 2, "maxRejects": 2}}, health={"maxRejects": 3})
     health = (
@@ -42,6 +55,8 @@ def test_dependencies_reach_through_a_group_in_both_directions(file):
     [
         (shop({"pipelines": ["Orders", "Line"]}), 'groups.sales.pipelines: no pipeline "Line". Did you mean "Lines"?'),
         (shop({"health": {"maxFailures": "many"}}), "groups.sales.health.maxFailures: "),
+        (shop({"pipelines": ["Orders", "x*"]}), 'groups.sales.pipelines: no pipeline "x*".'),
+        (shop() | {"groups": {"a": {"pipelines": "Lines"}, "b": {"pipelines": "*"}}}, '"a" too. Narrow the glob'),
         (shop({"pipelines": []}), "groups.sales.pipelines: "),
         (shop({"pipelines": ["Orders"] * 501}), "500"),
         (shop(source={"connection": "cms"}), 'the source of "Lines" is cms, and that of "Orders" is jde'),

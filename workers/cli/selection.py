@@ -1,9 +1,8 @@
 """Selects the entries that a command acts on, by name, glob, tag or --all."""
 
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 
-from pipelines.common.names import find, listing
+from pipelines.common.names import find, is_glob, listing, matching
 from pipelines.config.config import Config
 from pipelines.errors import UsageError
 from workers.cli.output import say
@@ -20,7 +19,7 @@ def select(
     matched = list(candidates) if everything else []
     for name in names or ():
         # A name may hold these characters itself, and then means only that entry.
-        if set(name) & set("*?[") and not find(name, config.entries):
+        if is_glob(name) and not find(name, config.entries):
             matched += _by_glob(name, candidates, command)
         else:
             named.append(config.entry_for(name, command) if command else config.entry(name))
@@ -47,7 +46,7 @@ def _with_whole_groups(config: Config, matched: list[str], chosen: set[str]) -> 
 
 
 def _by_glob(glob: str, candidates: list[str], command: str | None) -> list[str]:
-    found = [name for name in candidates if fnmatchcase(name.casefold(), glob.casefold())]
+    found = matching(glob, candidates)
     if not found:
         raise UsageError(f'{_nothing(command)} matches "{glob}". {_choices(candidates)}')
     return found
