@@ -24,10 +24,21 @@ from workers.supervisor import LOOPBACK, logs_briefly
 
 _LAST_GOOD = "tablesync_last_good_config"
 _REPLACES_PROCESSES = "tablesync_replaces_processes"
+# Celery prefers these to an app's own settings. Under Airflow or Django, they would send our tasks to its broker.
+_OTHER_APPS_VARIABLES = (
+    "CELERY_BROKER_URL",
+    "CELERY_BROKER_READ_URL",
+    "CELERY_BROKER_WRITE_URL",
+    "CELERY_RESULT_BACKEND",
+    "CELERY_CONFIG_MODULE",
+    "CELERY_LOADER",
+)
 
 
 @cache
 def celery_app() -> Celery:
+    for name in _OTHER_APPS_VARIABLES:
+        os.environ.pop(name, None)
     app = Celery("tablesync", broker=broker.url(), backend=broker.url())
     timeouts = dict.fromkeys(["socket_timeout", "socket_connect_timeout"], broker.SOCKET_TIMEOUT_SECONDS)
     app.conf.update(
@@ -122,6 +133,13 @@ def _start_sweeper(sender: Any, **_: Any) -> None:
 def _format_logs(logger: logging.Logger, **_: Any) -> None:
     for handler in logger.handlers if wants_json() else ():
         handler.setFormatter(JsonFormatter())
+
+
+@signals.worker_ready.connect
+def _drop_plain_notices(**_: Any) -> None:
+    """Celery writes "Warm shutdown" straight to this stream, which would break a log of JSON lines."""
+    if wants_json():
+        sys.__stdout__ = None  # type: ignore[misc]
 
 
 @signals.after_setup_logger.connect

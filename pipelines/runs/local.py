@@ -16,7 +16,7 @@ from pipelines.runs.cleanup import drop_stale_staging
 from pipelines.runs.control import stop_run
 from pipelines.runs.dispatch import JobMessage, advance
 from pipelines.runs.executor import JobOutcome, execute_job
-from pipelines.runs.processes import spawned_pool, without_sigint
+from pipelines.runs.processes import Terminated, spawned_pool, without_sigint
 from pipelines.runs.recovery import recover, sweep_interval
 from pipelines.runs.registry import operation_for
 from pipelines.runs.request import RunRequest, connections_of
@@ -28,6 +28,14 @@ log = logging.getLogger(__name__)
 
 def default_concurrency() -> int:
     return max(os.cpu_count() or 1, 2)
+
+
+def _ending_after(error: BaseException) -> tuple[Status, str]:
+    if isinstance(error, Exception):
+        return Status.FAILED, f"Its process failed with an unexpected {type(error).__name__}."
+    # Airflow and Dagster also stop a task by raising something that is no Exception.
+    causes = {KeyboardInterrupt: "Ctrl-C", Terminated: "SIGTERM"}
+    return Status.CANCELLED, f"Stopped by {causes.get(type(error), type(error).__name__)}."
 
 
 class LocalRunner:
@@ -54,17 +62,12 @@ class LocalRunner:
     def run(self, on_tick: Callable[[], None] = lambda: None) -> list[Run]:
         try:
             self._drive(on_tick)
-        except KeyboardInterrupt:
-            for run in self._running():
-                stop_run(self._config, self._ledger(run), run.id, Status.CANCELLED, "Stopped by Ctrl-C.")
-            raise
         except SyncError:
             raise
-        except Exception as error:
+        except BaseException as error:
             # Nobody else looks after these runs, so they would hold their tables until their leases ended.
             for run in self._running():
-                reason = f"Its process failed with an unexpected {type(error).__name__}."
-                stop_run(self._config, self._ledger(run), run.id, Status.FAILED, reason)
+                stop_run(self._config, self._ledger(run), run.id, *_ending_after(error))
             raise
         finally:
             for pool in filter(None, [self._chunk_pool, self._threads]):

@@ -34,6 +34,25 @@ def without_sigint() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
+class Terminated(SystemExit):
+    """The program got SIGTERM."""
+
+
+@contextmanager
+def raising_on_sigterm() -> Iterator[None]:
+    """For a program's main thread, after it has forked. A second SIGTERM ends the program at once."""
+
+    def stop(number: int, _: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        raise Terminated(128 + number)
+
+    previous = signal.signal(signal.SIGTERM, stop)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
 def spawned_pool(size: int) -> Executor:
     """Starts each process when a chunk first needs it. This is safe at any time, and on any system."""
     return ProcessPoolExecutor(size, multiprocessing.get_context("spawn"), _follow_parent)

@@ -19,7 +19,7 @@ from pipelines.runs.control import stop_run
 from pipelines.runs.dispatch import advance, parent_failed
 from pipelines.runs.local import LocalRunner, default_concurrency
 from pipelines.runs.owners import ledger_of
-from pipelines.runs.processes import forked_pool
+from pipelines.runs.processes import Terminated, forked_pool, raising_on_sigterm
 from pipelines.runs.registry import operation_for
 from pipelines.runs.request import RunSpec
 from pipelines.runs.submit import after_parents, submit_run
@@ -176,7 +176,7 @@ def _submit(config: Config, spec: RunSpec, earlier: list[Run], options: Dispatch
 def _follow(
     config: Config, runs: list[Run], fleet: Fleet | None, chunk_pool: Executor | None, options: DispatchOptions
 ) -> list[Run]:
-    with ProgressDisplay(config, as_json=options.as_json) as display:
+    with raising_on_sigterm(), ProgressDisplay(config, as_json=options.as_json) as display:
         for run in runs:
             display.add(run)
         try:
@@ -188,7 +188,7 @@ def _follow(
                     config, ours, concurrency=options.concurrency, processes=True, chunk_pool=chunk_pool
                 )
                 runner.run(display.poll)
-        except KeyboardInterrupt:
+        except (KeyboardInterrupt, Terminated):
             if fleet:
                 say("The workers continue. `tablesync status` follows them, and `tablesync cancel TABLE` stops a run.")
             display.poll(now=True)
