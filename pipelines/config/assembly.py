@@ -27,13 +27,17 @@ _SUFFIXES = (".json", ".jsonc", *_YAML)
 _INCLUDABLE = (*NAMED_SECTIONS, "include", "$schema")
 
 
+def is_yaml(path: Path) -> bool:
+    return path.suffix.lower() in _YAML
+
+
 class _File:
     def __init__(self, path: Path, data: Any, lines: Callable[[], dict[Place, int]] = dict) -> None:
         self.path, self.data, self._read_lines = path, data, lines
 
     @classmethod
     def read(cls, path: Path) -> "_File":
-        if path.suffix.lower() not in _YAML:
+        if not is_yaml(path):
             return cls(path, read_jsonc(path), lambda: key_lines(path))
         # A JSON config does not pay for importing PyYAML.
         from pipelines.config.yaml_file import read_yaml
@@ -104,6 +108,8 @@ class Assembly:
         self.path = path
         self.stamps = Stamps()
         self.has_entries = False
+        # An included file is empty while the shell sends the output of `discover` into it.
+        self.skipped: list[Path] = []
         self.expander = Expander()
         self._skip_empty = skip_empty
         self._main = _File(path, None)
@@ -113,12 +119,15 @@ class Assembly:
         self._texts: dict[str, str] = {}
         self._expanded = 0
 
-    def read(self, sections: Collection[str] = NAMED_SECTIONS) -> Any:
-        """Gives the config as one file with no template would hold it. Only `sections` are joined and expanded."""
+    def read(self, sections: Collection[str] = NAMED_SECTIONS, added: Any = None) -> Any:
+        """Gives the config as one file with no template would hold it. Only `sections` are joined and expanded.
+
+        `added` counts as one more included file.
+        """
         if not self.stamps.exists(self.path):
             raise ConfigError(f"There is no config at {self.path}. Name one with --config or {CONFIG_VARIABLE}.")
         self._main = _File.read(self.path)
-        return self._assembled(sections)
+        return self._assembled(sections, _File(Path("the output"), added))
 
     def assemble(self, data: Any) -> Any:
         self._main = _File(self.path, data)
@@ -138,10 +147,10 @@ class Assembly:
         self.expander.refuse_unfilled(text)
         return text
 
-    def _assembled(self, sections: Collection[str]) -> Any:
+    def _assembled(self, sections: Collection[str], *added: _File) -> Any:
         if not isinstance(self._main.data, dict):
             return self._main.data
-        files = [self._main, *self._included(self._main, [self.path.resolve()], set())]
+        files = [self._main, *self._included(self._main, [self.path.resolve()], set()), *added]
         self.has_entries = any(lookup(file.data, (section,)) for file in files for section in ENTRIES)
         data = {key: part for key, part in self._main.data.items() if key.casefold() != "include"}
         for section in sections:
@@ -166,7 +175,10 @@ class Assembly:
             elif len(seen) >= MAX_FILES or len(chain) > MAX_INCLUDE_DEPTH:
                 limits = f"{MAX_FILES:,} files, {MAX_INCLUDE_DEPTH} levels deep"
                 self._report_in(file, place, f"a config can include at most {limits}")
-            elif not self._skip_empty or path.stat().st_size:
+            elif self._skip_empty and not path.stat().st_size:
+                seen.add(real)
+                self.skipped.append(path)
+            else:
                 seen.add(real)
                 included = _File.read(path)
                 self._check_included(included)
@@ -264,8 +276,8 @@ class Assembly:
         alike: dict[tuple[str, str], list[tuple[str, Values]]] = {}
         for problem, known in self._problems:
             origin, written = (known, problem) if known else self._origin_of(problem)
-            is_yaml = origin.file.path.suffix.lower() in _YAML
-            advice = ". Put it in quotes" if is_yaml and problem.endswith("should be a valid string") else ""
+            needs_quotes = is_yaml(origin.file.path) and problem.endswith("should be a valid string")
+            advice = ". Put it in quotes" if needs_quotes else ""
             fault = written.partition(": ")[0] if origin.values else written
             alike.setdefault((self._line(origin, written), fault), []).append((problem + advice, origin.values))
         problems, sources = [], []

@@ -25,7 +25,16 @@ def merge_under(defaults: Any, own: Any) -> Any:
     elif _gives(own, {"table", "where"}):
         overridden |= _QUERY_KEYS
     inherited = {key: value for key, value in defaults.items() if key.casefold() not in overridden}
-    return inherited | {key: merge_under(lookup(defaults, (key,)), value) for key, value in own.items()}
+    return inherited | {key: merge_under(_default_for(key, defaults, value), value) for key, value in own.items()}
+
+
+def _default_for(key: str, defaults: dict[str, Any], own: Any) -> Any:
+    """Each way to find changes has its own keys, so it inherits none from another."""
+    default = lookup(defaults, (key,))
+    if key.casefold() != "changes":
+        return default
+    types = {str(kind).casefold() for changes in (default, own) if (kind := lookup(changes, ("type",)))}
+    return default if len(types) < 2 else None
 
 
 def _gives(data: Any, keys: set[str]) -> bool:

@@ -72,6 +72,11 @@ def config_from(data: Any, path: Path) -> Config:
     return _Loader(assembly).validate(assembly.assemble(data))
 
 
+def config_of(assembly: Assembly, data: Any, *, is_whole: bool) -> Config:
+    """Loads what the assembly has read. Unless it is whole, groups and dependsOn may name pipelines that it lacks."""
+    return _Loader(assembly, is_whole=is_whole).validate(data)
+
+
 class WatchedConfig:
     """Reloads a long-lived process's config when one of its files changes, and keeps it when an edit breaks it."""
 
@@ -129,8 +134,9 @@ class _Names:
 
 
 class _Loader:
-    def __init__(self, assembly: Assembly) -> None:
+    def __init__(self, assembly: Assembly, *, is_whole: bool = True) -> None:
         self.path = assembly.path
+        self._is_whole = is_whole
         self._assembly = assembly
         self._loading = Loading(self.path.parent, assembly.stamps.exists)
 
@@ -200,7 +206,7 @@ class _Loader:
                     continue
                 members = pipelines.matching(given)
                 if not members:
-                    self._report(place, f'no pipeline "{given}". {pipelines.suggest(given)}')
+                    self._report_unknown(place, given, pipelines)
                 if taken := [member for member in members if group_of.setdefault(member, group) != group]:
                     remedy = "Narrow the glob" if names.is_glob(given) else "Join the two groups"
                     self._report(place, f'"{taken[0]}" is in the group "{group_of[taken[0]]}" too. {remedy}')
@@ -235,6 +241,10 @@ class _Loader:
     def _report(self, place: str, message: str) -> None:
         self._assembly.report(f"{place or 'the top level'}: {message}")
 
+    def _report_unknown(self, place: str, pipeline: str, known: _Names) -> None:
+        if self._is_whole:
+            self._report(place, f'no pipeline "{pipeline}". {known.suggest(pipeline)}')
+
     def _report_all(self, problems: Iterable[str]) -> None:
         for problem in problems:
             self._assembly.report(problem)
@@ -243,7 +253,7 @@ class _Loader:
         """Checks the top level alone. Sections are validated one by one, so that a fault in one hides no other."""
         self._validated(_TopLevel, data, ())
         sections = {name: section for name in _SECTIONS if isinstance(section := lookup(data, (name,)), dict)}
-        if isinstance(data, dict) and all(lookup(data, (name,)) is None for name in ENTRIES):
+        if self._is_whole and isinstance(data, dict) and all(lookup(data, (name,)) is None for name in ENTRIES):
             self._report("pipelines", "is required")
         if sections.keys().isdisjoint(ENTRIES):
             self._assembly.raise_problems()
@@ -297,7 +307,7 @@ class _Loader:
             changes["process"] = self._entry_names.find(entry.process) or entry.process
         for parent in entry.depends_on:
             if self._entry_names.find(parent) is None:
-                self._report(f"{place}.dependsOn", f'no pipeline "{parent}". {self._entry_names.suggest(parent)}')
+                self._report_unknown(f"{place}.dependsOn", parent, self._entry_names)
         parents = [found for parent in entry.depends_on if (found := self._entry_names.find(parent))]
         return entry.model_copy(update={**changes, "depends_on": list(dict.fromkeys(parents))})
 

@@ -34,10 +34,16 @@ class ChosenTables(NamedTuple):
 
 
 def select_tables(
-    catalog: Sequence[SourceTable], wanted: Sequence[str], unwanted: Sequence[str], *, views: bool = False
+    catalog: Sequence[SourceTable],
+    wanted: Sequence[str],
+    unwanted: Sequence[str],
+    *,
+    views: bool = False,
+    covered: set[TableName] | None = None,
 ) -> ChosenTables:
+    """`covered` has the tables that a config has already. With it, no table need be left."""
     picked = _matching(catalog, wanted, "--table") if wanted else {table.name for table in catalog}
-    picked -= _matching(catalog, unwanted, "--exclude")
+    picked -= _matching(catalog, unwanted, "--exclude") | (covered or set())
     named = _matching(catalog, [pattern for pattern in wanted if not re.search("[*?]", pattern)], "--table")
     tables, left_out = [], defaultdict(list)
     for table in (table for table in catalog if table.name in picked):
@@ -49,7 +55,7 @@ def select_tables(
         else:
             left_out[_LEFT_OUT[table.kind]].append(str(table.name))
     notes = [reason.format(names.listing(those)) for reason, those in left_out.items()]
-    if not tables:
+    if not tables and covered is None:
         raise UsageError(" ".join(["There are no tables to copy.", *notes]) if notes else "--exclude leaves no tables.")
     if len(tables) > MAX_TABLES:
         raise UsageError(f"That is {len(tables):,} tables, and the limit is {MAX_TABLES:,}. Pick some with --table.")
@@ -114,14 +120,14 @@ def unique_names(originals: Sequence[str]) -> list[str]:
             first.setdefault(name.casefold(), position)
     given = []
     for position, name in enumerate(originals):
-        candidates = (_numbered(name, number) for number in count(2))
+        candidates = (numbered(name, number) for number in count(2))
         is_free = first.get(name.casefold()) == position
         given.append(name if is_free else next(new for new in candidates if new.casefold() not in first))
         first[given[-1].casefold()] = position
     return given
 
 
-def _numbered(name: str, number: int) -> str:
+def numbered(name: str, number: int) -> str:
     suffix = f"_{number}"
     return name.encode()[: LONGEST_NAME_BYTES - len(suffix)].decode(errors="ignore") + suffix
 

@@ -1,4 +1,4 @@
-"""`tablesync discover` writes a first config."""
+"""`tablesync discover` writes a first config, or pipelines for the tables that a config lacks."""
 
 import os
 import sys
@@ -14,6 +14,7 @@ from pipelines.config.config import url_from_environment
 from pipelines.config.loader import config_path
 from pipelines.discovery.methods import Method
 from pipelines.discovery.proposal import USUAL_DICTIONARY_SCHEMA, Discovery, DiscoveryRequest, KnownConnections
+from pipelines.discovery.update import Update
 from pipelines.errors import ConfigError, UsageError
 from workers.cli.output import say
 
@@ -23,8 +24,14 @@ _REMEDY = (
 
 
 def discover(
-    connection: Annotated[str, typer.Argument(metavar="CONNECTION", help="The source's name.")],
-    to: Annotated[str, typer.Option(metavar="CONNECTION", help="The destination's name.")],
+    connection: Annotated[
+        str, typer.Argument(metavar="CONNECTION", help="The source's name.", show_default=False)
+    ] = "",
+    to: Annotated[str, typer.Option(metavar="CONNECTION", help="The destination's name.", show_default=False)] = "",
+    update: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Print only the tables that this config lacks, for it to include."),
+    ] = None,
     schema: Annotated[
         list[str] | None, typer.Option(metavar="S", help="The source's schema. May be repeated. Default: the login's.")
     ] = None,
@@ -46,19 +53,42 @@ def discover(
 ) -> None:
     if dictionary and not jde:
         raise UsageError("--dictionary needs --jde.")
-    path = config_path()
-    if os.environ.get(CONFIG_VARIABLE) and not path.exists() and not _in_environment(connection, to):
-        raise ConfigError(f"There is no config at {path}.")
-    if _is_output(path) and path.stat().st_size:
-        raise UsageError(f"The output would be added to {path}, which then holds two configs. {_REMEDY}")
-    if _is_output(path) and not _in_environment(connection, to):
-        raise UsageError(f"The shell emptied {path} for the output, before its connections could be read. {_REMEDY}")
     wanted = DiscoveryRequest(
         connection, to, schema or (), to_schema, table or (), exclude or (), jde, dictionary, views, changes
     )
-    text = Discovery(KnownConnections.read(path), wanted, lambda note: say(redact(note))).config()
+    discovery = _update(update.absolute(), wanted) if update else _first_config(wanted)
     # A config is UTF-8, whatever the terminal is.
-    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.write(discovery.config().encode())
+
+
+def _first_config(wanted: DiscoveryRequest) -> Discovery:
+    if not (wanted.source and wanted.destination):
+        raise UsageError("Name the source and the destination: tablesync discover CONNECTION --to CONNECTION")
+    path, in_environment = config_path(), _in_environment(wanted.source, wanted.destination)
+    if os.environ.get(CONFIG_VARIABLE) and not path.exists() and not in_environment:
+        raise ConfigError(f"There is no config at {path}.")
+    if _is_output(path) and path.stat().st_size:
+        raise UsageError(f"The output would be added to {path}, which then holds two configs. {_REMEDY}")
+    if _is_output(path) and not in_environment:
+        raise UsageError(f"The shell emptied {path} for the output, before its connections could be read. {_REMEDY}")
+    return Discovery(KnownConnections.read(path), wanted, _notify)
+
+
+def _update(path: Path, wanted: DiscoveryRequest) -> Discovery:
+    remedy = "Send the output to a new file, and include that."
+    if not path.exists():
+        raise ConfigError(f"--update: there is no config at {path}.")
+    if _is_output(path) and not path.stat().st_size:
+        raise UsageError(f"The shell emptied {path} for the output. Restore it. {remedy}")
+    update = Update(path, wanted, _notify)
+    for file in update.files:
+        if _is_output(file) and file.stat().st_size:
+            raise UsageError(f"The output would be added to {file}, which then holds two configs. {remedy}")
+    return update
+
+
+def _notify(note: str) -> None:
+    say(redact(note))
 
 
 def _in_environment(*connections: str) -> bool:
