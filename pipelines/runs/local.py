@@ -30,6 +30,12 @@ def default_concurrency() -> int:
     return max(os.cpu_count() or 1, 2)
 
 
+def abandon(config: Config, runs: Sequence[Run], error: BaseException) -> None:
+    """Ends local runs whose process is stopping. They would otherwise hold their tables until their leases ended."""
+    for run in [run for run in runs if run.is_running]:
+        stop_run(config, ledger_for(config, connections_of(run)[1]), run.id, *_ending_after(error))
+
+
 def _ending_after(error: BaseException) -> tuple[Status, str]:
     if isinstance(error, Exception):
         return Status.FAILED, f"Its process failed with an unexpected {type(error).__name__}."
@@ -65,9 +71,7 @@ class LocalRunner:
         except SyncError:
             raise
         except BaseException as error:
-            # Nobody else looks after these runs, so they would hold their tables until their leases ended.
-            for run in self._running():
-                stop_run(self._config, self._ledger(run), run.id, *_ending_after(error))
+            abandon(self._config, self._running(), error)
             raise
         finally:
             for pool in filter(None, [self._chunk_pool, self._threads]):

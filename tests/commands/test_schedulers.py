@@ -9,12 +9,14 @@ import sys
 import pytest
 
 from pipelines.monitoring.reports import history
+from pipelines.operations.request import Request
 from pipelines.runs.local import LocalRunner
 from tasks import broker
 from tests.support.commands import Command, ForkedCommand, tablesync
 from tests.support.gate import Gate, same_rows
 from tests.support.marks import slow_except
 from tests.support.servers import RedisServer, free_port, wait_for
+from workers.cli import dispatch
 
 _IN_A_DAEMON = """
 import multiprocessing
@@ -54,6 +56,23 @@ def test_sigterm_cancels_a_local_run_so_that_a_retry_finds_the_table_free(projec
     assert same_rows(project)
 
 
+def test_sigterm_between_two_submissions_cancels_the_first(project, monkeypatch):
+    project.pipeline("Later")
+    submit = dispatch.submit_run
+
+    def submit_only_orders(config, spec, **options):
+        if spec.pipeline == "Later":
+            assert callable(signal.getsignal(signal.SIGTERM))
+            signal.raise_signal(signal.SIGTERM)
+        return submit(config, spec, **options)
+
+    monkeypatch.setattr(dispatch, "submit_run", submit_only_orders)
+    monkeypatch.setattr(dispatch, "forked_pool", lambda *_: None)
+    with pytest.raises(SystemExit, match="143"):
+        dispatch.dispatch(project.loaded(), [Request("Orders"), Request("Later")], dispatch.DispatchOptions(True))
+    assert last_run(project).status == "cancelled"
+
+
 def test_a_timeout_that_is_raised_in_the_python_api_cancels_the_run(project, monkeypatch):
     class TaskTimeout(BaseException):
         pass
@@ -85,7 +104,7 @@ def test_a_run_goes_to_our_broker_whatever_another_celery_app_has_set(project, m
     try:
         sync = Command(project.folder, "sync", "Orders", "--json", CELERY_CONFIG_MODULE="their.settings", **theirs)
         try:
-            wait_for(lambda: broker.client().llen(broker.QUEUE), "the message", timeout=30)
+            assert sync.process.stderr.readline().startswith("No worker has picked this up.")
         finally:
             sync.process.terminate()
             ended = sync.end(code=143)

@@ -1,8 +1,9 @@
 """Starts the runs that a command asks for, on this machine or on the workers, and follows them to their end."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
@@ -17,7 +18,7 @@ from pipelines.operations.request import Request, spec_for
 from pipelines.operations.verify.findings import findings_of
 from pipelines.runs.control import stop_run
 from pipelines.runs.dispatch import advance, parent_failed
-from pipelines.runs.local import LocalRunner, default_concurrency
+from pipelines.runs.local import LocalRunner, abandon, default_concurrency
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.processes import Terminated, forked_pool, raising_on_sigterm
 from pipelines.runs.registry import operation_for
@@ -118,10 +119,11 @@ def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptio
     chunk_pool = _chunk_pool(config, list(by_pipeline), options) if options.local and requests else None
     fleet = None if options.local else Fleet(config)
     runs: list[Run] = []
-    for name in config.in_run_order(list(by_pipeline), requests[0].mode) if requests else ():
-        runs.append(_submit(config, by_pipeline[name], runs, options))
-    if fleet:
-        fleet.send(runs)
+    with _interruptible(config, runs, fleet):
+        for name in config.in_run_order(list(by_pipeline), requests[0].mode) if requests else ():
+            runs.append(_submit(config, by_pipeline[name], runs, options))
+        if fleet:
+            fleet.send(runs)
     if fleet and options.no_wait:
         for run in with_briefs(config, runs):
             report_run(run, options.as_json)
@@ -135,6 +137,20 @@ def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptio
 
         send_alerts(config, pipelines=list(by_pipeline))
     raise typer.Exit(_exit_code(runs, options))
+
+
+@contextmanager
+def _interruptible(config: Config, runs: Sequence[Run], fleet: Fleet | None) -> Iterator[None]:
+    """Ctrl-C or SIGTERM cancels local runs, and leaves the others to the workers."""
+    try:
+        with raising_on_sigterm():
+            yield
+    except (KeyboardInterrupt, Terminated) as interruption:
+        if fleet:
+            say("The workers continue. `tablesync status` follows them, and `tablesync cancel TABLE` stops a run.")
+        else:
+            abandon(config, runs, interruption)
+        raise
 
 
 def _load_code(config: Config, spec: RunSpec, options: DispatchOptions) -> None:
@@ -176,21 +192,20 @@ def _submit(config: Config, spec: RunSpec, earlier: list[Run], options: Dispatch
 def _follow(
     config: Config, runs: list[Run], fleet: Fleet | None, chunk_pool: Executor | None, options: DispatchOptions
 ) -> list[Run]:
-    with raising_on_sigterm(), ProgressDisplay(config, as_json=options.as_json) as display:
-        for run in runs:
-            display.add(run)
+    with ProgressDisplay(config, as_json=options.as_json) as display:
         try:
-            if fleet:
-                fleet.wait(display)
-            else:
-                ours = [run for run in runs if run.is_running]
-                runner = LocalRunner(
-                    config, ours, concurrency=options.concurrency, processes=True, chunk_pool=chunk_pool
-                )
-                runner.run(display.poll)
+            with _interruptible(config, runs, fleet):
+                for run in runs:
+                    display.add(run)
+                if fleet:
+                    fleet.wait(display)
+                else:
+                    ours = [run for run in runs if run.is_running]
+                    runner = LocalRunner(
+                        config, ours, concurrency=options.concurrency, processes=True, chunk_pool=chunk_pool
+                    )
+                    runner.run(display.poll)
         except (KeyboardInterrupt, Terminated):
-            if fleet:
-                say("The workers continue. `tablesync status` follows them, and `tablesync cancel TABLE` stops a run.")
             display.poll(now=True)
             raise
         display.poll(now=True)
