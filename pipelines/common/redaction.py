@@ -8,7 +8,8 @@ import re
 from collections import deque
 from collections.abc import Iterable
 from contextlib import suppress
-from urllib.parse import parse_qsl, quote, unquote
+from typing import NamedTuple
+from urllib.parse import parse_qsl, quote, unquote, unquote_plus
 
 _VARIABLE = r"\$\{\w+\}"
 # The options of a database connection that hold a secret have one of these in their names.
@@ -23,6 +24,11 @@ _PASSWORD_IN_OPTION = re.compile(
 )
 _CREDENTIAL_IN_ADDRESS = re.compile(
     rf"(?i)://[^/:@]*:(?!\$\{{)[^/@]+@|[?&][\w-]*({_CREDENTIAL_WORDS})[\w-]*=(?!\$\{{)[^&]"
+)
+# A password may have a bare @ or /, and a web server may take a token in place of the user's name.
+_SECRET_IN_ADDRESS = re.compile(
+    r"(?i)(?:\A[^:/]*://[^/:@]*:(?P<password>[^/]+|(?!\d+/).+)(?=@))|(?:\Ahttps?://(?P<token>[^/:@]+)(?=:?@))"
+    rf"|[?&](?P<name>[\w-]*(?:{_CREDENTIAL_WORDS})[\w-]*)=(?P<parameter>[^&]+)"
 )
 _BEFORE_PASSWORD_OPTION = ("?pwd=", "&pwd=", "_password=")
 _BEFORE_ODBC_PASSWORD = re.compile(r"(?i)[?&]odbc_connect=([^&]*;)?\s*(pwd|password)=(?P<brace>\{?)$")
@@ -85,6 +91,31 @@ def names_credential(header_or_parameter: str) -> bool:
 def holds_credential(address: str) -> bool:
     """Tells whether the address of a file or a service has a secret written out, and not as ${NAME}."""
     return bool(_CREDENTIAL_IN_ADDRESS.search(address))
+
+
+class Secret(NamedTuple):
+    what: str
+    value: str
+
+
+def with_variables(address: str, prefix: str) -> tuple[str, dict[str, Secret]]:
+    """Puts a variable in the place of each secret in the URL of a file, and gives the secret of each variable."""
+    secrets: dict[str, Secret] = {}
+
+    def replace(found: re.Match[str]) -> str:
+        part = str(found.lastgroup)
+        if found[part].startswith("${"):
+            return found[0]
+        variable = f"{prefix}_{(found['name'] or part).upper().replace('-', '_')}"
+        while variable in secrets:
+            variable += "_2"
+        # Where the URL is filled in, a password and a parameter are encoded again.
+        value = {"password": unquote, "parameter": unquote_plus}.get(part, str)(found[part])
+        secrets[variable] = Secret(f'parameter "{found["name"]}"' if found["name"] else part, value)
+        remember(value)
+        return f"{address[found.start() : found.start(part)]}${{{variable}}}"
+
+    return _SECRET_IN_ADDRESS.sub(replace, address) if "://" in address else address, secrets
 
 
 def replace_password(url: str, replacement: str) -> str | None:

@@ -45,10 +45,14 @@ class KnownConnections:
         # An included file is empty while the shell sends the output into it.
         files = Assembly(path, skip_empty=True)
         data = files.read(["connections"]) if path.exists() and path.stat().st_size else {}
+        return cls.of(data, path, files.has_entries)
+
+    @classmethod
+    def of(cls, data: Any, path: Path, has_pipelines: bool = False) -> "KnownConnections":
         if isinstance(data, dict):
             data = {key.casefold(): part for key, part in data.items()} | {section: {} for section in ENTRIES}
         config = config_from(data, path)
-        return cls(config, data.get("settings") or {}, data.get("connections") or {}, files.has_entries)
+        return cls(config, data.get("settings") or {}, data.get("connections") or {}, has_pipelines)
 
     def name_of(self, given: str) -> str:
         if redaction.may_be_url(given):
@@ -240,6 +244,9 @@ class Discovery:
     def _named(self, tables: Sequence[TableName], to_schema: str | None, keep_schemas: bool) -> dict[TableName, Copy]:
         return name_copies(tables, to_schema, keep_schemas=keep_schemas)
 
+    def _renaming_notes(self, copies: dict[TableName, Copy]) -> list[str]:
+        return list(renaming_notes(copies))
+
     def _is_one_database(self) -> bool:
         source = self._surveyor.engine
         if not isinstance(source, Engine) or source.name != self._destination.name:
@@ -333,7 +340,7 @@ class Discovery:
                 self._surveyor.engine, survey, copy.table, jde, self._wanted.changes, self._destination
             )
         layout = Layout(proposers, self._parents(surveys, copies, existing), self._wanted.changes)
-        for note in renaming_notes(copies):
+        for note in self._renaming_notes(copies):
             self._note(note)
         for note in layout.notes():
             self._note_on_config(note)

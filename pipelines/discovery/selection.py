@@ -16,7 +16,7 @@ MAX_TABLES = 1000
 # This is the lowest limit of any destination.
 LONGEST_NAME_BYTES = 63
 RENAMING = f"a destination may ignore letter case, or end names at {LONGEST_NAME_BYTES} bytes"
-_OWN_PREFIX = "tablesync_"
+OWN_PREFIX = "tablesync_"
 # The tables of these schemas go to the destination's default schema, which may have the other name.
 _DEFAULT_SCHEMAS = ("public", "dbo")
 _OWN = "tablesync's own tables are left out: {}."
@@ -48,7 +48,7 @@ def select_tables(
     tables, left_out = [], defaultdict(list)
     for table in (table for table in catalog if table.name in picked):
         is_asked_for = table.name in named or (views and table.kind is TableKind.VIEW)
-        if table.name.name.casefold().startswith(_OWN_PREFIX):
+        if table.name.name.casefold().startswith(OWN_PREFIX):
             left_out[_OWN].append(str(table.name))
         elif table.kind is TableKind.TABLE or (is_asked_for and table.kind is not TableKind.SYSTEM):
             tables.append(table)

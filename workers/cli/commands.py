@@ -7,6 +7,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
+from pipelines.common.names import counted
 from pipelines.errors import UsageError
 from workers.startup import loading
 
@@ -19,6 +20,7 @@ SUBCOMMANDS = {
     "beat": ("services", "Run the scheduler."),
     "flower": ("services", "Run Flower, which shows workers and tasks."),
     "web": ("services", "Run the dashboard, with /health and /metrics."),
+    "copy": ("copy", "Copy tables or a file into a database, with no config."),
     "discover": ("discover", "Print a working config for a source's tables."),
     "check": ("check", "Validate the config."),
     "plan": ("plan", "Show a run's window, parameter values, chunks and SQL."),
@@ -53,9 +55,18 @@ def _refuse_repeats(command: TyperCommand | TyperGroup, context: Any, arguments:
             raise UsageError(f"{option.opts[0]} is given {count} times, but takes one value. {remedy}.")
 
 
+def _refuse_surplus_url(command: TyperCommand, context: Any, arguments: list[str]) -> None:
+    """The parser's own error would quote it, with its password."""
+    _, surplus, _ = command.make_parser(context).parse_args(list(arguments))
+    if any("://" in argument for argument in surplus):
+        remedy = "Put quotes around a glob, and around a name with blanks"
+        raise UsageError(f"{command.name} got {counted(len(surplus), 'argument')} too many. {remedy}.")
+
+
 class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         _refuse_repeats(self, ctx, args)
+        _refuse_surplus_url(self, ctx, args)
         return super().parse_args(ctx, args)
 
 

@@ -123,12 +123,25 @@ def table_file(stream: IO[bytes], name: str, config: FileConfig, known: Collecti
         from pipelines.files.formats.parquet.reader import ParquetFile
 
         return ParquetFile(stream, known)
-    is_zipped_workbook = start.startswith(ZIP) and _WORKBOOK_PARTS.intersection(zip_members(stream)[1])
-    if config.format == "excel" or is_zipped_workbook or OLD_EXCEL.match(start):
+    if config.format == "excel" or _is_workbook(stream, start):
         from pipelines.files.formats.workbooks.reader import WorkbookFile
 
         return WorkbookFile(stream, config, known)
     return _text_file(text_content(stream, name, config.encoding), name, config, known)
+
+
+def sheets_in(stream: IO[bytes]) -> list[str]:
+    """Names the visible sheets that have cells. A file that is no workbook has none."""
+    if not _is_workbook(stream, first_bytes(stream)):
+        return []
+    from pipelines.files.formats.workbooks.reader import filled_sheets
+
+    return filled_sheets(stream)
+
+
+def _is_workbook(stream: IO[bytes], start: bytes) -> bool:
+    is_zipped_workbook = start.startswith(ZIP) and _WORKBOOK_PARTS.intersection(zip_members(stream)[1])
+    return bool(is_zipped_workbook or OLD_EXCEL.match(start))
 
 
 def _text_file(content: Content, name: str, config: FileConfig, known: Collection[str]) -> TableFile:

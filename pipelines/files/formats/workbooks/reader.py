@@ -153,6 +153,11 @@ class WorkbookFile(HeadedFile):
         return [*self.warnings, *found]
 
 
+def filled_sheets(stream: IO[bytes]) -> list[str]:
+    with _workbook_errors():
+        return [sheet.name for sheet in _sheets(stream, "utf-8") if sheet.is_visible and _has_cells(sheet)]
+
+
 def _sheets(stream: IO[bytes], encoding: str) -> list[Sheet]:
     start = first_bytes(stream)
     if OLD_EXCEL.match(start):
