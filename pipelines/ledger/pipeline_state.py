@@ -9,9 +9,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from pipelines.common.codec import encode
+from pipelines.common.codec import decode, encode
 from pipelines.config.base import parse_span
 from pipelines.config.modes import EVERY_MODE, CheckMode, SyncMode
+from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.checksum_pages import ChecksumPages, pages_of
 from pipelines.ledger.repository import Repository, RowUpdate, given, pages
 from pipelines.ledger.runs import Owner, Run, Runs, Status
@@ -55,6 +56,7 @@ class PipelineState:
     config_id: str | None = None
     # It is None until the first publish in a ledger of format 4 or later.
     basis: WatermarkBasis | None = None
+    backfill: Backfill | None = None
     # The state of the pipeline of this name that first published to another table. It is not stored in this row.
     namesake: "PipelineState | None" = None
 
@@ -99,6 +101,8 @@ def _state_from(row: Mapping[Any, Any]) -> PipelineState:
     if basis := values["basis"]:
         # Format 4 listed the filled columns under this name.
         values["basis"] = WatermarkBasis(**{name: value for name, value in basis.items() if name != "columns"})
+    if values["backfill"]:
+        values["backfill"] = decode(Backfill, values["backfill"])
     return PipelineState(**values)
 
 
@@ -182,8 +186,8 @@ class PipelineStates(Repository):
             # Every change of a position comes by here, also when the pipeline has stopped using its checksum.
             still_used = pages_of(values["basis"] and values["basis"].position)
             ChecksumPages(self._session).remove(pages_of(state.basis.position) - still_used)
-        if values.get("basis"):
-            values["basis"] = encode(values["basis"])
+        for document in values.keys() & {"basis", "backfill"}:
+            values[document] = encode(values[document])
         columns = {_COLUMN_OF.get(name, name): value for name, value in values.items()}
         self._session.change(_UPDATE, {"of_pipeline": state.key, **columns})
 

@@ -159,6 +159,7 @@ pipelines = sa.Table(
     sa.Column("name", NAME),
     sa.Column("config_id", ID),
     sa.Column("basis", Document),
+    sa.Column("backfill", Document),
 )
 
 # Each destination table as the last publish left it, so that the next run can tell whether it is still that table.

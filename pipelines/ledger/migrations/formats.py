@@ -127,4 +127,7 @@ _FORMAT_5 = LedgerFormat(
     new_indexes={"runs_by_parent": "parent_id", "checksum_pages_by_run": "run_id"},
 )
 
-FORMATS = [_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5]
+# The periods that backfills have loaded.
+_FORMAT_6 = LedgerFormat(new_columns={"pipelines": "backfill:text?"})
+
+FORMATS = [_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5, _FORMAT_6]

@@ -1,0 +1,153 @@
+"""A pipeline's backfill: the dates that were asked for, and the periods that its table holds."""
+
+from calendar import monthrange
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from datetime import date, datetime, timedelta
+from enum import StrEnum
+from functools import cached_property
+from typing import Any, NamedTuple
+
+
+class PeriodLength(StrEnum):
+    DAY = "day"
+    WEEK = "week"
+    MONTH = "month"
+    YEAR = "year"
+
+
+class Period(NamedTuple):
+    """It includes its start and not its end. `date.min` and `date.max` stand for no bound."""
+
+    start: date
+    end: date
+
+    def __str__(self) -> str:
+        if self.start == date.min:
+            return f"the dates before {self.end}"
+        return f"the dates from {self.start} on" if self.end == date.max else f"{self.start} to {self.end}"
+
+
+class LoadedPeriod(NamedTuple):
+    period: Period
+    # The source had so many rows in it. Only a first load has a use for that.
+    rows: int = 0
+
+
+@dataclass(frozen=True)
+class Anchor:
+    """Where the source stood before a first load's first period was read. Incremental loads go on from here."""
+
+    watermark: datetime
+    position: dict[str, Any] | None
+    # The periods must hold every row before this day.
+    history_until: date
+    # A row that has changed since has this date or a later one. None means that its date does not tell.
+    changes_from: date | None
+    # The table's older rows lacked values in these columns, which the periods fill.
+    unfilled: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Backfill:
+    """It is stored with the pipeline's state. The loaded periods outlast the command that asked for them."""
+
+    start: date
+    end: date
+    step: PeriodLength
+    # The table needs a first load, and the schedule leaves that to backfills.
+    is_first_load: bool = False
+    loaded: tuple[LoadedPeriod, ...] = ()
+    # The periods were loaded under this definition, into this generation of the table.
+    fingerprint: dict[str, str] = field(default_factory=dict)
+    generation: int = 0
+    anchor: Anchor | None = None
+    # Rows arrived in these periods after they were loaded, so they are read once more.
+    again: tuple[Period, ...] = ()
+    # These count over all periods since these dates were first asked for.
+    rows_read: int = 0
+    rows_changed: int = 0
+    # Its last run has published.
+    is_finished: bool = False
+    # Why a finished backfill does not stand for the first load.
+    lacks: str | None = None
+    # If its latest run failed or was cancelled, these are that run's status and error.
+    stopped: str | None = None
+    error: str | None = None
+
+    @cached_property
+    def periods(self) -> list[Period]:
+        return list(periods_between(self.start, self.end, self.step))
+
+    @cached_property
+    def covered(self) -> list[Period]:
+        """Gives the loaded periods in order, with those that touch joined."""
+        joined: list[Period] = []
+        for period in sorted(one.period for one in self.loaded):
+            if joined and period.start <= joined[-1].end:
+                joined[-1] = Period(joined[-1].start, max(period.end, joined[-1].end))
+            else:
+                joined.append(period)
+        return joined
+
+    @cached_property
+    def pending(self) -> list[Period]:
+        return [period for period in self.periods if any(outside(period, self.covered))]
+
+    @property
+    def periods_done(self) -> int:
+        return len(self.periods) - len(self.pending)
+
+    def with_loaded(self, period: Period, rows: int) -> "Backfill":
+        others = tuple(one for one in self.loaded if one.period != period)
+        again = tuple(one for one in self.again if one != period)
+        return replace(self, loaded=(*others, LoadedPeriod(period, rows)), again=again)
+
+    def without(self, forgotten: Period) -> "Backfill":
+        """What is left of a period that is cut has no known number of rows."""
+        loaded = [
+            one if part == one.period else LoadedPeriod(part)
+            for one in self.loaded
+            for part in outside(one.period, [forgotten])
+        ]
+        return replace(self, loaded=tuple(loaded))
+
+    def emptied(self) -> "Backfill":
+        return replace(self, loaded=(), anchor=None, again=(), rows_read=0, lacks=None)
+
+    def on_complete_table(self) -> "Backfill":
+        """Every run reads the pipeline's state, so only the outline of the periods is kept from here on."""
+        loaded = tuple(map(LoadedPeriod, self.covered))
+        return replace(self, is_first_load=False, anchor=None, again=(), lacks=None, loaded=loaded)
+
+    def command(self, pipeline: str) -> str:
+        return f"tablesync backfill {pipeline} --from {self.start} --to {self.end} --step {self.step}"
+
+
+def periods_between(start: date, end: date, step: PeriodLength) -> Iterator[Period]:
+    """Each bound counts from `start`, so 31 January is followed by the end of February and then by 31 March."""
+    low, number = start, 0
+    while low < end:
+        number += 1
+        high = min(_steps_after(start, step, number), end)
+        yield Period(low, high)
+        low = high
+
+
+def _steps_after(start: date, step: PeriodLength, number: int) -> date:
+    if step in (PeriodLength.DAY, PeriodLength.WEEK):
+        return start + timedelta(number * (7 if step is PeriodLength.WEEK else 1))
+    years, month = divmod(start.month - 1 + number * (12 if step is PeriodLength.YEAR else 1), 12)
+    year = start.year + years
+    return date(year, month + 1, min(start.day, monthrange(year, month + 1)[1]))
+
+
+def outside(whole: Period, parts: Iterable[Period]) -> Iterator[Period]:
+    """Gives what the parts leave of the whole. They must be in order."""
+    low = whole.start
+    for part in parts:
+        if low < min(part.start, whole.end):
+            yield Period(low, min(part.start, whole.end))
+        low = max(low, part.end)
+    if low < whole.end:
+        yield Period(low, whole.end)
