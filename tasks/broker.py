@@ -3,10 +3,12 @@
 import json
 import os
 from functools import cache
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
 from pipelines.common import redaction
+from pipelines.config.variables import expanded_database_url
 from pipelines.errors import UsageError
 
 if TYPE_CHECKING:
@@ -27,7 +29,7 @@ def is_set() -> bool:
 
 
 def url() -> str:
-    text = os.environ.get(URL_VARIABLE, "")
+    text = _with_secrets(os.environ.get(URL_VARIABLE, ""))
     if not text:
         raise UsageError(
             f"Set {URL_VARIABLE}, such as redis://127.0.0.1:6379/0. Or use `tablesync up`, which starts Redis."
@@ -42,6 +44,12 @@ def url() -> str:
     if parts.password:
         redaction.remember(unquote(parts.password))
     return text
+
+
+@cache
+def _with_secrets(written: str) -> str:
+    """A process reads its files once, since Celery keeps the URL that it started with."""
+    return expanded_database_url(written, URL_VARIABLE, Path.cwd()) if "${file:" in written else written
 
 
 def client(timeout: int = SOCKET_TIMEOUT_SECONDS) -> "redis.Redis":

@@ -15,7 +15,7 @@ from pipelines.config.modes import CheckMode, Mode
 from pipelines.config.records import FeedConfig, RecordFeedConfig
 from pipelines.config.schedule import ScheduleConfig
 from pipelines.config.sources import FILES, WEB
-from pipelines.config.variables import expanded_database_url, files_named
+from pipelines.config.variables import expanded_database_url
 from pipelines.errors import ConfigError, UsageError
 
 URL_VARIABLE_PREFIX = "TABLESYNC_CONNECTIONS__"
@@ -206,13 +206,7 @@ class Config:
 
     def written_url(self, connection: str) -> str:
         """Gives the URL with its variables not filled in."""
-        overriding = url_from_environment(connection)
-        if overriding and files_named(overriding, self.folder):
-            raise ConfigError(
-                f"{url_variable(connection)} has ${{file:PATH}}, but only the config may name a file. "
-                f"Write the URL in connections.{connection}.url, and unset the variable."
-            )
-        url = overriding or self.connection(connection).url
+        url = url_from_environment(connection) or self.connection(connection).url
         if not url and connection == self.settings.default_destination and self.missing_destination:
             raise ConfigError(f"{self.missing_destination}.")
         if not url:

@@ -16,7 +16,7 @@ from pipelines.common.sql_lexer import ANY_SYNTAX, Placeholder, Sql
 from pipelines.config import verify_settings
 from pipelines.config.change_rules import change_errors
 from pipelines.config.changes import LogChanges
-from pipelines.config.config import Config
+from pipelines.config.config import Config, url_from_environment, url_place
 from pipelines.config.groups import group_warnings
 from pipelines.config.lifecycle import Area, TableFeedConfig
 from pipelines.config.models import DestinationConfig, LoadConfig, PipelineConfig, ScriptConfig, TableEntry
@@ -24,6 +24,7 @@ from pipelines.config.modes import CheckMode, SyncMode
 from pipelines.config.routes import route_warnings
 from pipelines.config.sources import RestSourceConfig, SourceConfig
 from pipelines.config.transformers import ColumnRenameConfig, DropConfig
+from pipelines.config.variables import file_problems
 from pipelines.errors import ConfigError
 
 _JDE_DATE = re.compile(r"1\d\d[0-3]\d\d")
@@ -62,6 +63,17 @@ def warnings(config: Config) -> Iterator[str]:
         yield from group_warnings(name, group)
     yield from _disabled_warnings(config)
     yield from route_warnings(config)
+
+
+def unreadable_secrets(config: Config) -> Iterator[str]:
+    used = [entry.source_connection for entry in config.synced.values()]
+    texts = {
+        url_place(name): url_from_environment(name) or config.connection(name).url or ""
+        for name in (*config.connections, *used, *config.destinations)
+    }
+    texts |= {"storage": config.storage.model_dump_json(), "alerts": config.alerts.model_dump_json()}
+    texts |= {f"{entry.section}.{name}": entry.model_dump_json() for name, entry in config.entries.items()}
+    yield from file_problems(texts, config.folder)
 
 
 def _disabled_warnings(config: Config) -> Iterator[str]:

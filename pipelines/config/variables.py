@@ -3,8 +3,11 @@
 import os
 import re
 import stat
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from pathlib import Path
+from typing import TypeVar
 from urllib.parse import quote
 
 from pipelines.common import redaction
@@ -15,10 +18,33 @@ _UNFINISHED = re.compile(r"\$\{(file:|\w+:-)")
 FORMS = "${NAME}, ${NAME:-default} or ${file:PATH}, with no braces inside"
 # This leaves room for a chain of certificates or a service account's key.
 _MOST_BYTES = 64 * 1024
+# This is how long a rotation may take to fill a file that it has emptied, or to write the second file of a login.
+_ROTATION_SECONDS = 1.0
+
+T = TypeVar("T")
 
 
 def files_named(text: str, folder: Path) -> list[Path]:
     return [_path(variable, folder) for variable in VARIABLE.finditer(text) if variable["path"]]
+
+
+def file_problems(texts_by_place: Mapping[str, str], folder: Path) -> Iterator[str]:
+    """Gives one problem for each file that cannot be used, however many places name it."""
+    places: dict[Path, str] = {}
+    for place, text in texts_by_place.items():
+        for file in files_named(text, folder):
+            places.setdefault(file, place)
+    for file, place in places.items():
+        try:
+            _content(file, place)
+        except ConfigError as error:
+            yield str(error)
+
+
+def read_together(read: Callable[[], T], files: list[Path]) -> T:
+    """Reads again if one of several files has just changed, so that a new user never goes with the old password."""
+    value = read()
+    return read() if len(set(files)) > 1 and _waited_for_rotation(files) else value
 
 
 def with_absolute_files(text: str, folder: Path) -> str:
@@ -70,23 +96,29 @@ def expanded_address(text: str, place: str, folder: Path, between: Callable[[str
 
 
 def expanded_database_url(text: str, place: str, folder: Path) -> str:
-    """Here a variable of the environment counts as it is, even if it is empty or has blanks around it."""
-
     def fill(variable: re.Match[str], before: str, after: str) -> str:
-        name = variable["name"]
-        if name is None:
-            value = _value(variable, place, folder)
-            redaction.remember(value)
-            # A variable of the environment is encoded already in this place.
-            if before.lower().endswith(("?password=", "&password=")):
-                return quote(value, safe="")
-        elif name in os.environ and (os.environ[name] or variable["default"] is None):
-            value = os.environ[name]
-        else:
-            value = _value(variable, place, folder)
-        return redaction.escape_in_url(value, before, after)
+        if variable["path"]:
+            return _file_in_url(_value(variable, place, folder), before, after)
+        # A variable of the environment counts as it is, even if it is empty or has blanks around it.
+        as_set = os.environ.get(variable["name"])
+        if as_set is None or (not as_set and variable["default"] is not None):
+            as_set = _value(variable, place, folder)
+        return redaction.escape_in_url(as_set, before, after)
 
-    return _filled(text, place, fill).strip()
+    return read_together(lambda: _filled(text, place, fill), files_named(text, folder)).strip()
+
+
+def _file_in_url(value: str, before: str, after: str) -> str:
+    """A file's content is escaped in more places than a variable of the environment, which is encoded already there."""
+    if before.endswith("://") and re.match(r":[^@/]*@", VARIABLE.sub(_plain, after)):
+        # A user's name is no secret. To hide one such as "tablesync" would garble every message.
+        return quote(value, safe="")
+    redaction.remember(value)
+    if before.endswith("://") and after.startswith("@"):
+        return ":".join(quote(part, safe="") for part in value.split(":", 1))
+    if before.lower().endswith(("?password=", "&password=")):
+        return quote(value, safe="")
+    return redaction.escape_in_url(value, before, after)
 
 
 def expanded_name(text: str, folder: Path) -> str:
@@ -135,6 +167,17 @@ def _value(variable: re.Match[str], place: str, folder: Path) -> str:
     return value
 
 
+def _waited_for_rotation(files: list[Path]) -> bool:
+    ages = []
+    for file in files:
+        with suppress(OSError):
+            ages.append(abs(time.time() - file.stat().st_mtime))
+    remaining = _ROTATION_SECONDS - min(ages, default=_ROTATION_SECONDS)
+    if remaining > 0:
+        time.sleep(remaining)
+    return remaining > 0
+
+
 def _content(path: Path, place: str) -> str:
     def refusal(fault: str, remedy: str = "Check that it is the file with the secret.") -> ConfigError:
         return ConfigError(f"{place} needs the file {path}, which {fault}. {remedy}")
@@ -143,8 +186,10 @@ def _content(path: Path, place: str) -> str:
         # To open a pipe would wait for its writer.
         if not stat.S_ISREG(path.stat().st_mode):
             raise refusal("is not a regular file")
-        with path.open("rb") as file:
-            data = file.read(_MOST_BYTES + 1)
+        data = _first_bytes(path)
+        if not data:
+            _waited_for_rotation([path])
+            data = _first_bytes(path)
     except FileNotFoundError:
         raise refusal("does not exist", "Create or mount it wherever tablesync runs.") from None
     except OSError as error:
@@ -160,3 +205,8 @@ def _content(path: Path, place: str) -> str:
     if not text:
         raise refusal("is empty", "Write the value into it.")
     return text
+
+
+def _first_bytes(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(_MOST_BYTES + 1)

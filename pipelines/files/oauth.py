@@ -12,7 +12,7 @@ from oauthlib.oauth2 import BackendApplicationClient, MissingTokenError, OAuth2E
 
 from pipelines.common.redaction import redact, remember, remember_token
 from pipelines.config.auth import AuthConfig
-from pipelines.config.variables import expanded
+from pipelines.config.variables import expanded, files_named, read_together
 from pipelines.errors import SyncError
 
 # A token is renewed a tenth of its life before it expires, and at most this many seconds before.
@@ -23,9 +23,14 @@ class AccessTokens:
     def __init__(self, config: AuthConfig, folder: Path, post: Callable[[Mapping[str, str], bytes], bytes]) -> None:
         """`post` sends headers and a body to the token URL, and gives the answer."""
         self._post = post
-        self._client_id = expanded(config.client_id, "auth.clientId", folder)
+        self._client_id, secret = read_together(
+            lambda: (
+                expanded(config.client_id, "auth.clientId", folder),
+                expanded(config.client_secret, "auth.clientSecret", folder, secret=True),
+            ),
+            files_named(config.client_id + config.client_secret, folder),
+        )
         self._headers = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
-        secret = expanded(config.client_secret, "auth.clientSecret", folder, secret=True)
         login = b64encode(f"{_for_basic(self._client_id).replace(':', '%3A')}:{_for_basic(secret)}".encode()).decode()
         # A server may quote the request in its error.
         for form_of_secret in (login, _for_basic(secret), quote_plus(secret), secret.replace("/", "\\/")):

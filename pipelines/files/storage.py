@@ -7,7 +7,7 @@ from typing import Any
 from pipelines.common.redaction import redact, remember_options
 from pipelines.config.config import Config
 from pipelines.config.lifecycle import Area
-from pipelines.config.variables import expanded, expanded_address
+from pipelines.config.variables import expanded, expanded_address, files_named, read_together
 from pipelines.errors import ConfigError
 from pipelines.files.paths import StoragePath
 
@@ -30,7 +30,11 @@ def place(config: Config, address: str, label: str) -> StoragePath:
     protocol, separator, _ = url.partition("://")
     if not separator:
         return StoragePath(fsspec.filesystem("file"), os.path.normpath(config.folder / Path(url).expanduser()))
-    options = _expanded(config.storage.options.get(protocol, {}), f"storage.options.{protocol}", config.folder)
+    written = config.storage.options.get(protocol, {})
+    options = read_together(
+        lambda: _expanded(written, f"storage.options.{protocol}", config.folder),
+        files_named(str(written), config.folder),
+    )
     try:
         if _last_options.setdefault((config.folder, protocol), options) != options:
             # fsspec would keep a file system for each rotated secret. A run that uses the old one still has it.

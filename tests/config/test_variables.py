@@ -2,16 +2,21 @@
 
 import json
 import os
+import re
+from types import SimpleNamespace
+from urllib.parse import parse_qsl
 
 import pytest
 from sqlalchemy.engine import make_url
 
 from pipelines.common.redaction import redact
+from pipelines.config import variables
 from pipelines.config.loader import WatchedConfig
 from pipelines.discovery.proposal import _without_secrets
 from pipelines.errors import ConfigError
 from pipelines.files.storage import area
 from pipelines.monitoring import alerts
+from tests.support.commands import tablesync
 from tests.support.project import Project
 
 LOGIN = "postgresql://sync:${file:password}@127.0.0.1/erp"
@@ -52,8 +57,59 @@ def test_a_file_or_a_variable_may_hold_a_whole_url_but_names_no_file(file, monke
     monkeypatch.setenv("WHOLE", LOGIN)
     assert url(file, "${file:url}") == url(file, "${WHOLE}") == LOGIN
     monkeypatch.setenv("TABLESYNC_CONNECTIONS__ERP", LOGIN)
-    with pytest.raises(ConfigError, match="only the config may name a file"):
-        url(file, LOGIN)
+    assert make_url(url(file, "sqlite:///other.db")).password == "hunter2"
+
+
+def test_a_user_from_a_file_is_escaped_alone_or_with_its_password(file):
+    for name, content in {"user": "a/b%40@site", "password": "p@:/%#", "login": "a/b%40@site:p@:/%#"}.items():
+        (file.folder / name).write_text(f"{content}\n")
+        os.utime(file.folder / name, (0, 0))
+    for login in ("${file:user}:${file:password}", "${file:login}"):
+        found = make_url(url(file, f"postgresql://{login}@127.0.0.1/erp"))
+        assert (found.username, found.password, found.host) == ("a/b%40@site", "p@:/%#", "127.0.0.1")
+    assert redact("a/b%40@site sent p@:/%#") == "a/b%40@site sent ***"
+
+
+@pytest.fixture
+def while_waiting(monkeypatch):
+    """Call it with what the rest of a rotation does."""
+    return lambda finish: monkeypatch.setattr(variables, "time", SimpleNamespace(time=lambda: 0, sleep=finish))
+
+
+def written_at_time_zero(path, content):
+    path.write_text(content)
+    os.utime(path, (0, 0))
+
+
+def test_a_file_that_was_just_emptied_is_waited_for(file, while_waiting):
+    written_at_time_zero(file.folder / "password", "")
+    while_waiting(lambda _: (file.folder / "password").write_text("second-password"))
+    assert make_url(url(file, LOGIN)).password == "second-password"
+
+
+def test_a_new_user_waits_for_its_password(file, while_waiting):
+    options = {"memory": {"key": "${file:user}", "secret": "${file:password}"}}
+    config = file.load(storage={"inbox": "memory://inbox", "options": options})
+    written_at_time_zero(file.folder / "user", "second-user")
+    while_waiting(lambda _: (file.folder / "password").write_text("second-password"))
+    (file.folder / "password").write_text("first-password")
+    assert "second-user:second-password@" in url(file, LOGIN.replace("sync", "${file:user}"))
+    (file.folder / "password").write_text("first-password")
+    assert area(config, "inbox").system.storage_options["secret"] == "second-password"
+
+
+def test_check_names_each_secret_file_that_it_cannot_read(file):
+    source = {**REST, "headers": {"X-Key": "${file:key}"}}
+    pipelines = {name: {"source": source, "destination": {"table": name, "matchColumns": "id"}} for name in "ab"}
+    file.load(connections={"jde": {"url": LOGIN}}, alerts={"webhook": "${file:hook}"}, pipelines=pipelines)
+    warned = tablesync(file.folder, "check").err
+    assert re.findall(r"warning: .* needs the file .*/(\w+), which does not", warned) == ["password", "hook", "key"]
+
+    connections = {"lotfinder": {"url": "sqlite:///cache.db"}}
+    file.load(connections=connections, alerts={"webhook": "${file:hook}"}, pipelines={})
+    assert "error: alerts needs the file" in tablesync(file.folder, "check", "--connect", code=2).err
+    (file.folder / "hook").write_text("http://127.0.0.1/")
+    assert "needs the file" not in tablesync(file.folder, "check", "--connect").err
 
 
 @pytest.mark.parametrize(
@@ -125,12 +181,42 @@ def test_storage_options_follow_their_file(file):
     assert list(type(system)._cache.values()) == [system]
 
 
-def test_a_webhook_may_be_in_a_file(file, web):
+@pytest.mark.slow
+def test_s3_is_sent_the_key_that_the_file_holds(file, web, monkeypatch):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    server = web(lambda request: "<ListBucketResult/>" if request.method == "GET" else (404, {}, ""))
+    options = {"s3": {"endpoint_url": server.url, "key": "${file:key}", "secret": "${file:secret}"}}
+    config = file.load(storage={"inbox": "s3://bucket/inbox", "options": options})
+    for key in ("FIRSTKEY", "SECONDKEY"):
+        written_at_time_zero(file.folder / "key", f"{key}\n")
+        written_at_time_zero(file.folder / "secret", f"{key}/+secret\n")
+        area(config, "inbox").files()
+        assert f"Credential={key}/" in server.requests[-1].headers["Authorization"]
+
+
+def test_a_webhook_follows_its_file(file, web):
     server = web(lambda _: "")
-    (file.folder / "hook").write_text(f"{server.url}/hooks/abc\n")
     config = file.load(alerts={"webhook": "${file:hook}"})
-    alerts.send(config.alerts, "webhook", alerts.Alert("Orders", "failing", None, []), config.folder)
-    assert [request.path for request in server.requests] == ["/hooks/abc"]
+    for path in ("/hooks/abc", "/hooks/def"):
+        (file.folder / "hook").write_text(f"{server.url}{path}\n")
+        alerts.send(config.alerts, "webhook", alerts.Alert("Orders", "failing", None, []), config.folder)
+    assert [request.path for request in server.requests] == ["/hooks/abc", "/hooks/def"]
+
+
+def test_a_service_is_sent_the_secrets_that_the_files_hold(tmp_path, web, new_database):
+    server = web(lambda request: {"access_token": "granted-token"} if request.path == "/token" else [{"id": 1}])
+    auth = {"tokenUrl": f"{server.url}/token", "clientId": "sync", "clientSecret": "${file:key}"}
+    source = {**REST, "url": server.url, "headers": {"X-Key": "${file:key}"}}
+    project = Project(tmp_path, *[new_database("sqlite")] * 2)
+    destination = {"table": "orders", "matchColumns": "id"}
+    source["auth"] = auth | {"clientAuthentication": "form"}
+    project.change(pipelines={"Orders": {"source": source, "destination": destination}})
+    for key in ("first@:/%#", "second@:/%#"):
+        (tmp_path / "key").write_text(f"{key}\n")
+        server.requests.clear()
+        project.sync()
+        assert dict(parse_qsl(server.requests[0].body.decode()))["client_secret"] == key
+        assert server.requests[-1].headers["X-Key"] == key
 
 
 def test_a_service_gets_secrets_that_the_ledger_does_not(tmp_path, web, new_database):

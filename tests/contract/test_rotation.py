@@ -7,7 +7,7 @@ from pipelines.ledger import ledger_for
 from pipelines.operations.sync.fingerprint import fingerprint_of
 from tests.support.gate import fill_orders, same_rows
 from tests.support.project import Project
-from tests.support.rotation import RotatedRole
+from tests.support.rotation import RenderedLogin, RotatedRole
 from tests.support.servers import wait_for
 
 
@@ -60,3 +60,25 @@ def test_an_engine_in_use_never_moves_to_another_database(project):
     (project.folder / "url").write_text(project.destination.url)
     assert engine_for(project.loaded(), "erp").tables(None) == []
     assert len(held.tables(None)) == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["postgresql", "mysql", "odbc"])
+def test_a_user_and_its_password_are_replaced_together(tmp_path, new_database, engine):
+    project = Project(tmp_path, new_database(engine), new_database("sqlite"))
+    login = RenderedLogin(tmp_path, project.source)
+    project.change(connections={"erp": {"url": login.url}})
+    project.pipeline()
+    project.source.run("CREATE TABLE orders (id integer)")
+    config = project.loaded()
+    held, definition = engine_for(config, "erp"), fingerprint_of(config, config.pipelines["Orders"])
+    for number in (1, 2):
+        project.source.run(f"INSERT INTO orders VALUES ({number})")
+        assert held.tables(None)
+        project.sync()
+        assert project.destination.one("SELECT count(*) FROM orders") == number
+        login.rotate()
+    assert fingerprint_of(config, config.pipelines["Orders"]) == definition
+
+    (tmp_path / "password").write_text("a-wrong-password")
+    assert "a-wrong-password" not in project.failure()

@@ -47,10 +47,13 @@ def fetches_each_file_once(site, served):
 
 
 def test_a_password_in_a_file_is_read_for_each_fetch(site, served):
-    key = paramiko.ECDSAKey.generate()
-    with sftp_server(served, key, []) as port:
+    key, logins = paramiko.ECDSAKey.generate(), []
+    with sftp_server(served, key, logins) as port:
         fetching(site, f"sftp://tester@127.0.0.1:{port}/", hostKey=key.fingerprint, password="${file:password}")
         assert "fetch.password needs the file" in site.fail("prices")
+        (site.folder / "password").write_text("old@:/%#\n")
+        assert "old@" not in site.fail("prices")
+        assert set(logins) == {"old@:/%#"}
         (site.folder / "password").write_text(f"{PASSWORD}\n")
         fetches_each_file_once(site, served)
 

@@ -100,3 +100,16 @@ def test_a_login_without_tls_is_for_this_machine_alone(monkeypatch):
         with pytest.raises(SyncError, match="STARTTLS"):
             mailbox.send("smtp")
     assert (len(mailbox.logins), len(mailbox.mails)) == (1, 1)
+
+
+def test_the_password_follows_its_file(tmp_path):
+    alert = alerts.Alert("Orders", "stale", alerts.HEALTHY, [])
+    with mail_server(auth_require_tls=False) as mailbox:
+        email = {"url": f"smtp://sync@127.0.0.1:{mailbox.port}", "password": "${file:password}", **ADDRESSES}
+        config = AlertsConfig.model_validate({"email": email})
+        (tmp_path / "password").write_text("old@:/%#\n")
+        with pytest.raises(SyncError, match="535"):
+            alerts.send(config, "email", alert, tmp_path)
+        (tmp_path / "password").write_text(f"{PASSWORD}\n")
+        alerts.send(config, "email", alert, tmp_path)
+    assert (mailbox.logins[0], len(mailbox.mails)) == (("sync", "old@:/%#"), 1)

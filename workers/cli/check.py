@@ -54,6 +54,8 @@ def check(
 
 def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
     yield from (("warning", warning) for warning in validation.warnings(config))
+    # A config is also checked where its secrets are not mounted, such as in CI.
+    yield from (("error" if connect else "warning", problem) for problem in validation.unreadable_secrets(config))
     yield "ok", f"{config.path.name} is valid: {_contents(config)}."
     if not connect:
         return

@@ -3,6 +3,7 @@
 import os
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -10,6 +11,7 @@ import typer
 from pipelines.common.redaction import is_loopback
 from pipelines.common.telemetry import wants_json
 from pipelines.config.loader import load_config
+from pipelines.config.variables import expanded
 from pipelines.errors import UsageError
 from tasks import broker
 from workers.cli.output import say
@@ -80,6 +82,8 @@ def web(
     port: Annotated[int, typer.Option(min=1, max=65535)] = WEB_PORT,
 ) -> None:
     login = os.environ.get(WEB_LOGIN_VARIABLE)
+    if login and "${file:" in login:
+        login = expanded(login, WEB_LOGIN_VARIABLE, Path.cwd())
     if login and not all(login.partition(":")):
         raise UsageError(f"{WEB_LOGIN_VARIABLE} should be user:password.")
     if not login and not is_loopback(address):
