@@ -10,6 +10,9 @@ from pipelines.ledger.runs import Run
 from pipelines.monitoring.reports import changes, sample_lines
 from pipelines.operations.verify.findings import findings_of, headline
 
+# A summary lists this many of the tables that changed with nothing else to report.
+_MOST_CHANGED_TABLES = 10
+
 
 def whole_group(config: Config, name: str) -> str:
     """Names what `pause`, `resume`, `cancel` and `retry` act on, as the subject of a sentence."""
@@ -27,13 +30,26 @@ def stands_out(member: Run) -> bool:
 
 
 def _has_changed(member: Run) -> bool:
-    return bool(member.rows_inserted or member.rows_updated or member.rows_deleted)
+    return _rows_changed(member) > 0
+
+
+def _rows_changed(member: Run) -> int:
+    return sum(rows or 0 for rows in (member.rows_inserted, member.rows_updated, member.rows_deleted))
+
+
+def _has_only_changed(member: Run) -> bool:
+    has_more = findings_of(member) or member.rows_rejected or member.values_nulled or sample_lines(member)
+    return _has_changed(member) and not has_more
 
 
 def table_lines(run: Run) -> Iterator[str]:
     """Gives a line for each member that stands out, with its samples. Caveats that members share are given once."""
     caveats: defaultdict[str, list[str]] = defaultdict(list)
+    changed = sorted(filter(_has_only_changed, run.members), key=_rows_changed, reverse=True)
+    left_out = {member.pipeline for member in changed[_MOST_CHANGED_TABLES:]}
     for member in run.members:
+        if member.pipeline in left_out:
+            continue
         lines = sample_lines(member)
         if stands_out(member):
             yield f"  {member.pipeline}: {result_of(member)}."
@@ -41,6 +57,8 @@ def table_lines(run: Run) -> Iterator[str]:
             continue
         for line in lines:
             caveats[line].append(member.pipeline)
+    if left_out:
+        yield f"  {counted(len(left_out), 'more table')} changed."
     yield from (f"  {_named(tables)}: {caveat}" for caveat, tables in caveats.items())
 
 

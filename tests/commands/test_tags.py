@@ -208,3 +208,23 @@ def test_a_route_that_cannot_work_is_refused(estate, route, message):
     estate.change(alerts={"routes": [route]})
     with pytest.raises(ConfigError, match=message):
         estate.loaded()
+
+
+@pytest.mark.slow
+def test_the_output_for_many_tables_keeps_to_those_that_stand_out(project):
+    project.config["pipelines"].clear()
+    for plant in ("north", "south"):
+        for number in range(1, 21):
+            rows = " UNION ALL ".join(f"SELECT {key} AS id" for key in range(number))
+            project.pipeline(f"{plant}_{number}", rows)
+        project.change(groups={plant: {"pipelines": f"{plant}_*"}})
+    lines = tablesync(project.folder, "sync", "north").out.splitlines()
+    assert sorted(lines[1:]) == ["  10 more tables changed.", *(f"  north_{n}: {n} inserted." for n in range(11, 21))]
+
+    project.pipeline("north_7", "SELECT * FROM missing")
+    tablesync(project.folder, "sync", "north_7", code=1)
+    table, note = tablesync(project.folder, "status").out.split("\n\n")
+    states = [line.split()[:2] for line in table.splitlines()[1:]]
+    assert states == [["north", "failed"], ["north_7", "failed"], ["south", "never"]]
+    assert "39 more tables" in note
+    assert "north_20" in tablesync(project.folder, "status", "north").out

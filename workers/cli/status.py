@@ -29,6 +29,9 @@ from workers.cli.output import Exit, say, show, show_json
 from workers.cli.selection import select
 from workers.cli.tables import show_table
 
+# A longer list of several groups shows only the members that stand out.
+_MOST_ROWS = 40
+
 
 def status(
     pipelines: common.PipelinesArgument = None, as_json: common.JsonOption = False, tags: common.TagOption = None
@@ -41,18 +44,34 @@ def status(
         for table in found:
             show_json(table.report())
     else:
-        rows = [_status_row(table, is_indented=table.group in groups) for table in found]
+        is_folded = len(groups) > 1 and len(found) > _MOST_ROWS
+        shown = _folded(found, groups) if is_folded else found
+        rows = [_status_row(table, is_indented=table.group in groups) for table in shown]
         show_table(["Table", "State", "Data as of", "Next due", "Rejects"], rows)
-        if changing := [table for table in found if table.method]:
+        if changing := [table for table in shown if table.method]:
             show("")
             rows = [_changes_row(table, is_indented=table.group in groups) for table in changing]
             show_table(["Table", "Changes by", "Position", "Lag", "Retained log"], rows)
         unreachable = [config.ledger_connection(table.pipeline) for table in found if table.error]
         unused = [] if pipelines or tags else unused_slots(config, unreachable)
         notes = [*_notes(config, found), *(f"{one.slot.name}: {one.problems[0].text}" for one in unused)]
+        if left_out := len(found) - len(shown):
+            notes.append(
+                f"The groups stand for {counted(left_out, 'more table')}. `tablesync status GROUP` lists them."
+            )
         if notes:
             show("\n" + "\n".join(notes))
     raise typer.Exit(Exit.FAILED if any(row.error for row in found) else Exit.DONE)
+
+
+def _folded(found: list[TableStatus], groups: set[str]) -> list[TableStatus]:
+    """Leaves out each member of these groups that has no rejects, and has succeeded or is as all the others are."""
+    mixed = {group.pipeline for group in found if len({member.state for member in group.members}) > 1}
+    return [
+        table
+        for table in found
+        if table.group not in groups or table.open_rejects or (table.group in mixed and table.state != "succeeded")
+    ]
 
 
 def _status_row(table: TableStatus, *, is_indented: bool) -> list[str | int]:
