@@ -33,6 +33,9 @@ def is_yaml(path: Path) -> bool:
 
 class _File:
     def __init__(self, path: Path, data: Any, lines: Callable[[], dict[Place, int]] = dict) -> None:
+        if isinstance(data, dict):
+            # As in Docker Compose, these keys are a place for YAML's anchors.
+            data = {key: part for key, part in data.items() if not key.startswith("x-")}
         self.path, self.data, self._read_lines = path, data, lines
 
     @classmethod
@@ -76,6 +79,11 @@ def _stamp(path: Path) -> object:
     except OSError:
         return None
     return status.st_mtime_ns, status.st_size, status.st_ino
+
+
+def _real(path: Path) -> Path:
+    # Path.resolve raises for a link that leads to itself.
+    return Path(os.path.realpath(path))
 
 
 def _matches(folder: Path, pattern: str) -> list[Path]:
@@ -144,13 +152,13 @@ class Assembly:
             self._texts[name] = read_text(self.path.parent / name)
         values = self._origin_of(f"{place}:")[0].values
         text = self.expander.text(self._texts[name], values) if values else self._texts[name]
-        self.expander.refuse_unfilled(text)
+        self.expander.refuse_unfilled({"query": text}, values)
         return text
 
     def _assembled(self, sections: Collection[str], *added: _File) -> Any:
         if not isinstance(self._main.data, dict):
             return self._main.data
-        files = [self._main, *self._included(self._main, [self.path.resolve()], set()), *added]
+        files = [self._main, *self._included(self._main, [_real(self.path)], set()), *added]
         self.has_entries = any(lookup(file.data, (section,)) for file in files for section in ENTRIES)
         data = {key: part for key, part in self._main.data.items() if key.casefold() != "include"}
         for section in sections:
@@ -164,7 +172,7 @@ class Assembly:
 
     def _included(self, file: _File, chain: list[Path], seen: set[Path]) -> Iterator[_File]:
         for place, path in self._named_by(file):
-            real = path.resolve()
+            real = _real(path)
             if real in chain:
                 circle = " -> ".join(map(self._name, [*chain[chain.index(real) :], real]))
                 self._report_in(file, place, f"goes in a circle: {circle}")
@@ -191,10 +199,13 @@ class Assembly:
             place = f"include.{index}" if isinstance(given, list) else "include"
             if not (isinstance(pattern, str) and pattern) or "\0" in pattern:
                 self._report_in(file, place, 'should be a path or a glob, such as "plants/*.yaml"')
-            elif re.search(r"[*?[]", pattern):
-                own = file.path.resolve()
+            elif re.search(r"^~|\$\{|[\\\x01-\x1f]", pattern):
+                # As a glob, it would match nothing and bring no error.
+                self._report_in(file, place, "takes no variable, ~ or backslash. Write the path out, with /")
+            elif names.is_glob(pattern):
+                own = _real(file.path)
                 found = self.stamps.matches(file.path.parent, pattern)
-                yield from ((place, path) for path in found if path.resolve() != own)
+                yield from ((place, path) for path in found if _real(path) != own)
             else:
                 yield place, file.path.parent / pattern
 
@@ -276,8 +287,7 @@ class Assembly:
         alike: dict[tuple[str, str], list[tuple[str, Values]]] = {}
         for problem, known in self._problems:
             origin, written = (known, problem) if known else self._origin_of(problem)
-            needs_quotes = is_yaml(origin.file.path) and problem.endswith("should be a valid string")
-            advice = ". Put it in quotes" if needs_quotes else ""
+            advice = _quoting_advice(origin) if problem.endswith("should be a valid string") else ""
             fault = written.partition(": ")[0] if origin.values else written
             alike.setdefault((self._line(origin, written), fault), []).append((problem + advice, origin.values))
         problems, sources = [], []
@@ -307,6 +317,12 @@ class Assembly:
     def _name(self, path: Path) -> str:
         folder = self.path.parent
         return os.path.relpath(path, folder) if path.is_relative_to(folder) else str(path)
+
+
+def _quoting_advice(origin: _Origin) -> str:
+    if origin.values:
+        return ". Put it in quotes, or its value in forEach if it is a variable"
+    return ". Put it in quotes" if is_yaml(origin.file.path) else ""
 
 
 def _described(line: str, values: Values) -> str:

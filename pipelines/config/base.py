@@ -288,7 +288,9 @@ def _with_variables(name: str, info: ValidationInfo) -> str:
 
 # The name of a table, schema or folder is expanded as the config loads, so that runs and their state have the real one.
 ObjectName = Annotated[Text, AfterValidator(_with_variables)]
-Address = Annotated[Text, AfterValidator(_without_secret)]
+# Between double quotes, C:\temp\new has a tab and a line break.
+_NO_ESCAPES = written_as(r"[^\x00-\x1f]*\s*", "free of tabs and line breaks. Write each backslash twice, or use /")
+Address = Annotated[Text, _NO_ESCAPES, AfterValidator(_without_secret)]
 HttpAddress = Annotated[Address, written_as(r"(?i)(https?://|\$\{).+", "an http:// or https:// URL")]
 Secrets = Annotated[dict[Text, Scalar], AfterValidator(without_secrets)]
 Secret = Annotated[str, AfterValidator(_variable)]

@@ -23,6 +23,7 @@ _FOR_EACH = {
     "minProperties": 1,
     "additionalProperties": {"type": "array", "minItems": 1},
 }
+_VARIABLE = {"description": "A variable of forEach, such as ${table.rows}.", "type": "string", "pattern": r"\$\{\w"}
 
 
 class ConfigFile(Model):
@@ -69,6 +70,16 @@ class _WithDescriptions(GenerateJsonSchema):
         return generated
 
 
+def _or_variable(rules: dict[str, Any]) -> dict[str, Any]:
+    """In a template, a variable may stand for a value of any type."""
+    notes = {key: rule for key, rule in rules.items() if key in ("title", "description", "default")}
+    checks = {key: rule for key, rule in rules.items() if key not in notes}
+    choices = checks["anyOf"] if checks.keys() == {"anyOf"} else [checks]
+    if any(choice.get("type") == "string" and choice.keys() <= {"type", "minLength"} for choice in choices):
+        return rules
+    return {"anyOf": [*choices, {"$ref": "#/$defs/Variable"}], **notes}
+
+
 def json_schema() -> dict[str, Any]:
     """Gives the JSON Schema that editors use to complete and check a config."""
     schema = ConfigFile.model_json_schema(schema_generator=_WithDescriptions)
@@ -79,4 +90,10 @@ def json_schema() -> dict[str, Any]:
     for name in ("PipelineConfig", "GroupConfig"):
         schedules = definitions[name]["properties"]["schedule"]
         schedules["additionalProperties"] = {"anyOf": [schedules["additionalProperties"], {"type": "null"}]}
+    for model in definitions.values():
+        for key, rules in model.get("properties", {}).items():
+            if key not in ("type", "forEach"):
+                model["properties"][key] = _or_variable(rules)
+    definitions["Variable"] = _VARIABLE
+    schema["patternProperties"] = {"^x-": {"description": "Ignored. It is a place for YAML's anchors."}}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", "allowTrailingCommas": True, **schema}

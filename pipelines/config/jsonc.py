@@ -11,6 +11,7 @@ from pipelines.errors import ConfigError
 
 MAX_BYTES = 16 * 1024 * 1024
 MAX_DEPTH = 32
+CURLY_QUOTES = "\u201c\u201d\u201e\u2018\u2019"
 
 # These are the keys and list indexes that lead to a value.
 Place = tuple[str, ...]
@@ -20,6 +21,14 @@ _COMMENTS = re.compile(rf"({_STRING})|//[^\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMAS = re.compile(rf"({_STRING})|,(?=\s*+[\]}}])", re.DOTALL)
 _TOKENS = re.compile(rf"{_STRING}|[\[\]{{}},:]|[^\s\[\]{{}},:]+", re.DOTALL)
 _BRACKETS = re.compile(rf"{_STRING}|([\[{{\]}}])", re.DOTALL)
+# The first pattern that matches where the parser stopped gives the cause.
+_ADVICE = (
+    (r"\\|u(?![0-9a-fA-F]{4})\w*\\", "Write each backslash twice, or use / in a path."),
+    (f"['{CURLY_QUOTES}]", 'Use plain double quotes, ".'),
+    ("[\xa0\u200b\ufeff]", "There is an invisible character here, as text from a web page may have. Type it anew."),
+    ("```", "Remove the lines of backticks around the config."),
+    (r"#|---|\w+:\s", "A comment starts with //, a key is in double quotes, and a YAML file's name ends in .yaml."),
+)
 
 
 class _RepeatedKeyError(Exception):
@@ -30,17 +39,24 @@ def read_text(path: Path) -> str:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ConfigError(f"{path} is larger than {MAX_BYTES >> 20} MiB.")
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError:
-        raise ConfigError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+        # Windows PowerShell saves a redirected output as UTF-16.
+        return path.read_text(encoding=json.detect_encoding(path.read_bytes()))
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
+        raise ConfigError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
+
+
+def empty_file(path: Path) -> ConfigError:
+    advice = "`tablesync discover` writes a first config. In an included file with nothing to add, write {}."
+    return ConfigError(f"{path} is empty. {advice}")
 
 
 def read_jsonc(path: Path) -> Any:
     text = _plain_json(path)
     if not text.strip():
-        raise ConfigError(f"{path} is empty. `tablesync discover` writes a first config.")
+        raise empty_file(path)
     try:
         _check_depth(text)
         # Strict mode is off, so that a query can span lines.
@@ -48,7 +64,9 @@ def read_jsonc(path: Path) -> Any:
         # This raises for half of a surrogate pair, which JSON can express but no message or database can hold.
         json.dumps(data, ensure_ascii=False, default=str).encode()
     except json.JSONDecodeError as error:
-        raise ConfigError(f"{path}, line {error.lineno}, column {error.colno}: not JSON: {error.msg}.") from None
+        advice = next((f" {advice}" for start, advice in _ADVICE if re.match(start, text[error.pos :])), "")
+        place = f"{path}, line {error.lineno}, column {error.colno}"
+        raise ConfigError(f"{place}: not JSON: {error.msg}.{advice}") from None
     except _RepeatedKeyError as error:
         first: dict[Place, int] = {}
         repeats = (

@@ -270,7 +270,7 @@ class _Loader:
         try:
             merged = self._with_defaults(data, place, defaults)
             if issubclass(model, Entry):
-                self._assembly.expander.refuse_unfilled(merged)
+                self._assembly.expander.refuse_unfilled(merged, self._assembly.values(".".join(place)))
             return model.model_validate(merged, context=self._loading)
         except TemplateError as error:
             self._report(".".join(place + error.place), str(error))

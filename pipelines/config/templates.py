@@ -11,13 +11,24 @@ from typing import Any
 from pipelines.common import names
 from pipelines.config.base import lookup
 from pipelines.config.jsonc import Place
-from pipelines.errors import ConfigError
 
 MAX_ENTRIES = 20_000
 MAX_CHARACTERS = 200_000_000
 # Each value counts as this many characters besides its text, so that the limit bounds the time too.
 _CHARACTERS_PER_VALUE = 40
 _VARIABLE = re.compile(r"\$\{(\w+)((?:\.\w+)*)\}")
+# This is a variable in any of the ways in which people write one.
+_LEFT_OVER = re.compile(
+    r"\$\{ *(?P<name>[^\W\d]\w*)(?P<fields>(?:\.\w+)*)(?::-[^{}]*)? *\}"
+    r"|(?<![\w$])\$(?P<bare>\w+)(?![\w$])|\{\{ *(?P<jinja>\w+)[\w.]* *\}\}"
+)
+# These keys never read the environment, and a wrong text in them can go unnoticed.
+_LITERAL_KEYS = {
+    *("query", "where", "purgewhere", "updatewhen", "sql", "prescripts", "postscripts"),
+    *("value", "pattern", "tags", "owner"),
+}
+# What these hold is for another program, with keys and variables of its own.
+_FREE_FORM_KEYS = {"params", "headers", "body", "auth", "options", "command"}
 
 Values = dict[str, Any]
 
@@ -131,22 +142,38 @@ class Expander:
         self._spend(len(text))
         return _VARIABLE.sub(replace, text)
 
-    def refuse_unfilled(self, data: Any, place: Place = ()) -> None:
-        """Refuses another template's variable. Left in a query, it would select no rows and raise no error."""
+    def refuse_unfilled(self, data: Any, values: Values, place: Place = ()) -> None:
+        """Refuses a variable that nothing will replace. Left in a query, it would select no rows and raise no error."""
         if not self._variables:
             return
-        if isinstance(data, str):
-            for name, fields in _VARIABLE.findall(data):
-                if name in self._variables and (fields or name not in os.environ):
-                    raise TemplateError(place, f'uses ${{{name}{fields}}}, so this entry needs "{name}" in a forEach')
-        elif isinstance(data, dict | list):
+        if isinstance(data, dict | list):
             for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-                self.refuse_unfilled(value, (*place, str(key)))
+                self.refuse_unfilled(value, values, (*place, str(key)))
+        elif isinstance(data, str) and ("$" in data or "{{" in data):
+            for found in _LEFT_OVER.finditer(data):
+                if fault := self._fault_of(found, values, place):
+                    raise TemplateError(place, f"uses {found[0]}, {fault}")
+
+    def _fault_of(self, found: re.Match[str], values: Values, place: Place) -> str | None:
+        name = found["name"] or found["bare"] or found["jinja"]
+        keys = [key.casefold() for key in place if not key.isdigit()]
+        is_free_form = not _FREE_FORM_KEYS.isdisjoint(keys)
+        if name in values and (found["name"] or not is_free_form):
+            return f"but a variable of forEach is written ${{{name}}}"
+        if not found["name"]:
+            return None
+        is_literal = not is_free_form and not _LITERAL_KEYS.isdisjoint(keys[-1:])
+        if name in self._variables and (is_literal or found["fields"] or name not in os.environ):
+            return f'so this entry needs "{name}" in a forEach'
+        if values and is_literal:
+            return f"which is not in forEach, and this key does not read the environment. {names.suggest(name, values)}"
+        return None
 
     def _spend(self, characters: int) -> None:
         self._characters += characters
         if self._characters > MAX_CHARACTERS:
-            raise ConfigError(f"forEach expands the config to more than {MAX_CHARACTERS // 10**6} MB. Split it in two.")
+            limit = f"{MAX_CHARACTERS // 10**6} MB"
+            raise TemplateError(("forEach",), f"with this, templates give more than {limit}. Split the config")
 
 
 def _value(variable: re.Match[str], values: Values, place: Place) -> Any:

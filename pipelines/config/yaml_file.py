@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pipelines.config.jsonc import MAX_DEPTH, Place, read_text
+from pipelines.config.jsonc import CURLY_QUOTES, MAX_DEPTH, Place, empty_file, read_text
 from pipelines.errors import ConfigError
 
 MAX_VALUES = 2_000_000
+# A long text counts as one more value for every so many characters.
+_CHARACTERS_PER_VALUE = 100
 
 _NUMBER = re.compile(r"0|-?[1-9][0-9]{0,999}|(-?(?:0|[1-9][0-9]*)\.[0-9]+(?:[eE][-+]?[0-9]{1,4})?)")
 _WORDS: dict[str, bool | None] = {
@@ -25,9 +27,13 @@ _WORDS: dict[str, bool | None] = {
 _NULL_IS_A_CHOICE = {"oninvalid", "onmiss"}
 _TEXT_TAG = "tag:yaml.org,2002:str"
 _QUOTE = (
-    'Put a value in quotes if it starts with *, {, [, !, &, % or @, or holds ": ". '
+    'Put a value in quotes if it starts with *, {, [, !, &, %, @ or a quote, or holds ": ". '
     "Between brackets or braces, also quote one that holds a comma or a ${variable}."
 )
+_JOINED_COMMENT = (
+    "YAML joins these lines into one, so a -- comment would swallow the SQL after it. Write it as a block, after |."
+)
+_CUT_NUMBER = re.compile(r" (#\d)")
 
 
 class _Node(NamedTuple):
@@ -63,17 +69,20 @@ class _Reader:
     def __init__(self, path: Path, text: str) -> None:
         self.lines: dict[Place, int] = {}
         self._path = path
+        self._written = re.split("[\n\x85\u2028\u2029]", text)
         self._events = yaml.parse(text, yaml.CSafeLoader)
         self._anchors: dict[str, _Node] = {}
 
     def document(self) -> Any:
         next(self._events)
         if isinstance(next(self._events), yaml.StreamEndEvent):
-            raise ConfigError(f"{self._path} is empty. `tablesync discover` writes a first config.")
+            raise empty_file(self._path)
         root = self._node(next(self._events), ())
         next(self._events)
-        if not isinstance(following := next(self._events), yaml.StreamEndEvent):
-            raise self._error(following, "a second document starts here. Give it a file of its own, and include that.")
+        for event in self._events:
+            # A last line of --- starts a document that holds nothing.
+            if isinstance(event, yaml.CollectionStartEvent) or getattr(event, "value", ""):
+                raise self._error(event, "this is a second document. Give it a file of its own, and include that.")
         return root.value
 
     def _error(self, event: Any, message: str) -> ConfigError:
@@ -87,7 +96,7 @@ class _Reader:
         elif event.tag and not (event.tag == _TEXT_TAG and isinstance(event, yaml.ScalarEvent)):
             raise self._error(event, f"a config takes no YAML tag but !!str. {_QUOTE}")
         elif isinstance(event, yaml.ScalarEvent):
-            node = _Node(event.value if event.style or event.tag else _plain(event.value, place))
+            node = _Node(self._scalar(event, place), 1 + len(event.value) // _CHARACTERS_PER_VALUE)
         elif len(place) >= MAX_DEPTH:
             node = _Node(None, height=1)
         else:
@@ -99,6 +108,28 @@ class _Reader:
         if event.anchor:
             self._anchors[event.anchor] = node
         return node
+
+    def _scalar(self, event: Any, place: Place) -> Any:
+        """Refuses valid YAML that gives another text than the one its writer sees."""
+        text, end = event.value, event.end_mark
+        if "--" in text and event.style != "|" and "command" not in map(str.casefold, place):
+            for line in self._written[event.start_mark.line : end.line]:
+                # Quotes and backslashes are written in another way than they are read.
+                comment = re.search(r"--[^'\"\\]*", line.rstrip())
+                if comment and re.search(rf"{re.escape(comment[0])}(['\"\\]| \S)", text):
+                    raise self._error(event, _JOINED_COMMENT)
+        if event.style or event.tag:
+            return text
+        self._refuse_curly_quote(event)
+        value = _plain(text, place)
+        if isinstance(value, str) and (cut := _CUT_NUMBER.match(self._written[end.line], end.column)):
+            remedy = "Put the whole value in quotes, or a space after the #."
+            raise self._error(event, f"the value ends before {cut[1]}, which YAML takes for a comment. {remedy}")
+        return value
+
+    def _refuse_curly_quote(self, event: Any) -> None:
+        if not event.style and event.value.startswith(tuple(CURLY_QUOTES)):
+            raise self._error(event, "this starts with a curly quote, which would be part of the text. Type \" or '.")
 
     def _list(self, place: Place) -> _Node:
         items: list[_Node] = []
@@ -114,6 +145,7 @@ class _Reader:
         while not isinstance(key := next(self._events), yaml.MappingEndEvent):
             if not isinstance(key, yaml.ScalarEvent) or key.tag not in (None, _TEXT_TAG):
                 raise self._error(key, f"a key should be plain text. {_QUOTE}")
+            self._refuse_curly_quote(key)
             if key.value in own:
                 raise self._error(key, f'the key "{key.value}" appears twice in one object.')
             inner, event = (*place, key.value), next(self._events)

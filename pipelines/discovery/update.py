@@ -1,7 +1,7 @@
 """Proposes pipelines for the tables that a config lacks, as a file for that config to include."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, count
@@ -140,12 +140,15 @@ class Update(Discovery):
             return {"pipelines": {}}
         layout = self._layout(surveys, copies, existing, dictionary)
         usual_schedule = layout.defaults(self._from)["schedule"]
-        groups = self._groups(layout.groups(), usual_schedule)
-        members = self._members_of(self._written) | self._members_of({"groups": without_comments(groups)})
         pipelines, by_name = layout.pipelines(), {copies[table.name].pipeline: table for table in tables}
+        claimed = self._claimed(pipelines)
+        for name, group in claimed.items():
+            self._note(f'"{name}" joins the group "{group}", which lists it.')
+        groups = self._groups(layout.groups(), claimed, usual_schedule)
+        members = {*claimed, *(member for group in groups.values() for member in group.value["pipelines"])}
         for name, proposal in pipelines.items():
-            body = self._fitted(proposal.value, None if name.casefold() in members else usual_schedule)
-            parents = self._parents_in_config(name, by_name[name], is_member=name.casefold() in members)
+            body = self._fitted(proposal.value, None if name in members else usual_schedule)
+            parents = self._parents_in_config(name, by_name[name], is_member=name in claimed)
             if depends_on := [*body.get("dependsOn", ()), *parents]:
                 body["dependsOn"] = depends_on
             pipelines[name] = Commented(body, proposal.comments)
@@ -159,7 +162,7 @@ class Update(Discovery):
 
     def _named(self, tables: Sequence[TableName], to_schema: str | None, keep_schemas: bool) -> dict[TableName, Copy]:
         filled = set(_filled_tables(self._config, self._to))
-        copies = {}
+        copies, prefix = {}, self._prefix()
         homes = {schema: to_schema or self._home(schema) for schema in {table.schema for table in tables}}
         for table, copy in name_copies(tables, None, keep_schemas=False).items():
             home = homes[table.schema]
@@ -167,10 +170,17 @@ class Update(Discovery):
             if name != table.name:
                 self._note(f'Table "{table}" is copied as "{name}", because its name is taken or too long.')
             filled.add(TableName(home and home.casefold(), name.casefold()))
-            # Outputs for two sources must not clash, even if each was made without the other.
-            wished = f"{self._from}_{copy.pipeline}" if self._sources - {self._from} else copy.pipeline
-            copies[table] = Copy(self._entry_name(wished), TableName(home, name))
+            copies[table] = Copy(self._entry_name(prefix + copy.pipeline), TableName(home, name))
         return copies
+
+    def _prefix(self) -> str:
+        """Outputs for two sources must not clash, even if each was made without the other."""
+        if not self._sources - {self._from}:
+            return ""
+        first_word = {name.partition("_")[0] + "_" for name in self._siblings}
+        others = (name for name in self._config.pipelines if name not in self._siblings)
+        is_own = len(first_word) == 1 and not any(name.startswith(*first_word) for name in others)
+        return first_word.pop() if is_own and all("_" in name for name in self._siblings) else f"{self._from}_"
 
     def _home(self, schema: str | None) -> str | None:
         """Gives the destination's schema to which most tables of this schema go, or else most tables of the source."""
@@ -188,18 +198,25 @@ class Update(Discovery):
         self._entry_names.add(name.casefold())
         return name
 
-    def _members_of(self, data: Any) -> set[str]:
-        lists = [lookup(group, ("pipelines",)) for group in (lookup(data, ("groups",)) or {}).values()]
-        return {name.casefold() for one in lists for name in ([one] if isinstance(one, str) else one)}
+    def _claimed(self, pipelines: Collection[str]) -> dict[str, str]:
+        """Gives the config's group for each new pipeline that one lists, by a glob or from an earlier output."""
+        claimed = {}
+        for group, written in (lookup(self._written, ("groups",)) or {}).items():
+            listed = lookup(written, ("pipelines",))
+            for given in [listed] if isinstance(listed, str) else listed:
+                claimed |= dict.fromkeys(names.matching(given, pipelines), group)
+        return claimed
 
-    def _groups(self, proposed: dict[str, Commented], usual_schedule: dict[str, Any]) -> dict[str, Commented]:
-        """A group of the config keeps a member that was in the file which the shell has emptied."""
-        groups, taken = {}, self._members_of(self._written)
+    def _groups(
+        self, proposed: dict[str, Commented], claimed: Collection[str], usual_schedule: dict[str, Any]
+    ) -> dict[str, Commented]:
+        groups = {}
         for name, group in proposed.items():
-            members = [member for member in group.value["pipelines"] if member.casefold() not in taken]
+            members = [member for member in group.value["pipelines"] if member not in claimed]
             if len(members) > 1:
                 body = {"pipelines": members} | self._schedule(group.value, usual_schedule)
-                groups[self._entry_name(name)] = Commented(self._variables() | body, group.comments)
+                own_name = self._prefix() + name.removeprefix(self._prefix())
+                groups[self._entry_name(own_name)] = Commented(self._variables() | body, group.comments)
         return groups
 
     def _fitted(self, proposal: dict[str, Any], usual_schedule: dict[str, Any] | None) -> dict[str, Any]:

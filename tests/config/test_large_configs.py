@@ -5,6 +5,7 @@ from decimal import Decimal
 from pathlib import Path
 
 import pytest
+from jsonschema import Draft202012Validator
 
 from pipelines.config import templates
 from pipelines.config.json_schema import json_schema
@@ -60,7 +61,7 @@ class TestForEach:
         assert "(pipelines.yaml, line 8, with plant=north, table.name=items, and 3 more like it)" in error
 
     def test_an_expansion_equals_the_pipeline_written_by_hand(self, file):
-        (file.folder / "q.sql").write_text("SELECT * FROM ${plant}.t WHERE a = '${OTHER}' AND ${t.where}")
+        (file.folder / "q.sql").write_text("SELECT * FROM ${plant}.t WHERE a = '$1' AND ${t.where}")
         template = pipeline(
             "${plant}",
             forEach=PLANTS | {"t": [{"key": ["a", "b"], "rows": 7, "where": "p = '${plant}'"}]},
@@ -71,7 +72,7 @@ class TestForEach:
         defaults = {"schedule": {"${plant}": {"every": "01:00:00", "mode": "mass"}}, "batchRows": "${t.absent}"}
         by_hand = pipeline(
             "south",
-            source={"query": "SELECT * FROM south.t WHERE a = '${OTHER}' AND p = 'south'"},
+            source={"query": "SELECT * FROM south.t WHERE a = '$1' AND p = 'south'"},
             destination={"matchColumns": ["p", "a", "b"]},
             batchRows=7,
             schedule={"south": {"every": "01:00:00", "mode": "mass"}},
@@ -87,6 +88,33 @@ class TestForEach:
         pipelines = {"plain": {}, "${plant}": {"forEach": PLANTS, "destination": {"table": "${plant}"}}}
         expected = f'pipelines.plain.source.{key}: uses ${{plant}}, so this entry needs "plant" in a forEach'
         assert file.problem(defaults=defaults, pipelines=pipelines) == expected
+
+    @pytest.mark.parametrize("typo", ["${plnt}", "${Plant}", "${ plant }", "${plant:-n}", "$plant", "{{ plant }}"])
+    @pytest.mark.parametrize("key", ["query", "queryFile"])
+    def test_a_mistyped_variable_in_sql_is_refused(self, file, key, typo):
+        query = f"SELECT * FROM t WHERE p = '{typo}'"
+        (file.folder / "q.sql").write_text(query)
+        template = pipeline("${plant}", forEach=PLANTS, source={key: query if key == "query" else "q.sql"})
+        error = str(file.error(pipelines={"${plant}": template}))
+        assert f"pipelines.north.source.{key}: uses {typo}" in error
+        assert "(pipelines.json, line 1, with plant=north, and 1 more like it)" in error
+
+    def test_a_mistyped_variable_in_a_value_or_a_script_is_refused(self, file):
+        template = pipeline(
+            "${t.name}", forEach={"t": [{"name": "a", "then": "CALL ${nme}"}]}, postScripts=["${t.then}"]
+        )
+        assert "postScripts.0: uses ${nme}" in file.problem(pipelines={"${t.name}": template})
+
+    def test_a_service_s_own_query_may_read_the_environment(self, file):
+        source = {"type": "rest", "url": "http://localhost/${plant}", "params": {"query": "${FILTER} $plant"}}
+        template = {"forEach": PLANTS, "source": source, "destination": {"table": "${plant}"}}
+        found = file.load(pipelines={"${plant}": template}).pipelines["north"]
+        assert found.source.params == {"query": "${FILTER} $plant"}
+
+    def test_sql_outside_templates_stays_as_it_is_written(self, file):
+        query = "SELECT '${other}', '$plant' FROM t"
+        pipelines = {"a": pipeline(source={"query": query}), "${plant}": pipeline("${plant}", forEach=PLANTS)}
+        assert file.load(pipelines=pipelines).pipelines["a"].source.query == query
 
     def test_variables_are_replaced_inside_other_forms(self):
         text = templates.Expander().text("${file:keys/${plant}} ${A:-${plant}} ${B_${plant}} ${C}", {"plant": "n"})
@@ -114,10 +142,13 @@ class TestForEach:
         variables = {"v0": ["x"]} | {f"v{n + 1}": [f"${{v{n}}}" * 10] for n in range(7)}
         assert "more than 1 MB" in str(file.error({"forEach": variables}))
 
-    def test_the_schema_knows_the_keys(self):
-        schema = json_schema()
-        assert "include" in schema["properties"]
-        assert "forEach" in schema["$defs"]["GroupConfig"]["properties"]
+    def test_the_schema_takes_a_variable_for_any_value(self):
+        destination = {"indexes": "${t.indexes}", "onNewColumn": "${t.new}"}
+        schedule = {"hourly": {"every": "0${t.hours}:00:00"}}
+        template = pipeline(forEach={"t": [{}]}, batchRows="${t.rows}", destination=destination, schedule=schedule)
+        validator = Draft202012Validator(json_schema())
+        assert validator.is_valid({"x-a": 1, "include": "a", "pipelines": {"a": template}})
+        assert not validator.is_valid({"pipelines": {"a": template | {"batchRows": "many"}}})
 
 
 class TestInclude:
@@ -140,6 +171,8 @@ class TestInclude:
             (only("A"), "in letter case alone (sub/b.json, line 3)"),
             ({"include": "../main.json"}, "circle: main.json -> sub/b.json -> main.json (sub/b.json, line 2)"),
             ({"include": ["none.json"]}, "include.0: there is no file"),
+            ({"include": "more\\*.json"}, "takes no variable, ~ or backslash"),
+            ({"include": "${SITE}/*.json"}, "takes no variable, ~ or backslash"),
             ({"include": 1}, "should be a path or a glob"),
             ({"defaults": {}}, "belongs in main.json (sub/b.json, line 2)"),
             ({"pipelins": {}}, 'Did you mean "pipelines"?'),
@@ -162,6 +195,25 @@ class TestInclude:
             assert list(watched.current().pipelines) == expected
         added.unlink()
         assert list(watched.current().pipelines) == ["a"]
+
+    def test_a_kubernetes_config_map_is_read_once_and_again_when_its_link_moves(self, write, monkeypatch, tmp_path):
+        def mount(version, name):
+            write(f"{version}/main.yaml", "include: '**/*.yaml'")
+            write(f"{version}/more.yaml", only(name))
+            (tmp_path / "..new").symlink_to(version)
+            (tmp_path / "..new").replace(tmp_path / "..data")
+
+        mount("..1", "a")
+        for name in ("main.yaml", "more.yaml"):
+            (tmp_path / name).symlink_to(f"..data/{name}")
+        monkeypatch.setenv("TABLESYNC_CONFIG", str(tmp_path / "main.yaml"))
+        watched = WatchedConfig()
+        assert list(watched.current().pipelines) == ["a"]
+        mount("..2", "b")
+        assert list(watched.current().pipelines) == ["b"]
+        (tmp_path / "loop.yaml").symlink_to("loop.yaml")
+        assert list(watched.current().pipelines) == ["b"]
+        assert "there is no file" in watched.problem
 
     def test_discover_knows_included_connections_while_its_output_is_empty(self, write):
         write("sub/new.json", "")
@@ -188,6 +240,20 @@ class TestYaml:
         text = "\ufeff" + json.dumps(read_jsonc(legacy), indent=2).replace("\n", "\r\n")
         assert load_config(write("a.YML", text)).pipelines == load_config(legacy).pipelines
 
+    def test_comments_that_alter_nothing_are_let_be(self, write):
+        text = "---\na: |\n  x -- y\n  z\nb: >\n  x\n  z -- y\nc: 5 #50\nd: t #why\ne: t # 2\n---\n"
+        assert read_yaml(write("a.yaml", text))[0] == {
+            "a": "x -- y\nz\n",
+            "b": "x z -- y\n",
+            "c": 5,
+            "d": "t",
+            "e": "t",
+        }
+
+    def test_anchors_have_a_place_at_the_top(self, write):
+        text = "x-big: &big {batchRows: 7}\n" + EXAMPLE.replace("    source:\n", "    <<: *big\n    source:\n")
+        assert load_config(write("a.yaml", text)).pipelines["north_lots"].batch_rows == 7
+
     def test_own_keys_win_over_merged_ones(self, write):
         data, _ = read_yaml(write("a.yaml", "a: &a {x: 1, y: 1}\nb: {y: 2, <<: [*a, {x: 3, z: 3}]}"))
         assert data["b"] == {"x": 1, "y": 2, "z": 3}
@@ -206,7 +272,15 @@ class TestYaml:
             ("a: 1\na: 2", 'line 2: the key "a" appears twice'),
             ("a: !!python/object/apply:os.getcwd []", "no YAML tag"),
             ("a: 1\nb:\xa02\nc: 3", "Line 2 has a no-break space"),
-            ("a: 1\n---\nb: 1", "line 2: a second document"),
+            ("a: 1\n---\nb: 1", "line 3: this is a second document"),
+            ("a: 1\nb: [“north”]", "line 2: this starts with a curly quote"),
+            ("“a”: 1", "curly quote"),
+            ("a: 1\nb: Lot #12", "line 2: the value ends before #1"),
+            ("a: >\n  x = 1 -- why\n  AND y = 2", "a -- comment would swallow"),
+            ("a: x = 1 -- why\n  AND y = 2", "a -- comment would swallow"),
+            ("a: 'x = 1 -- it''s so\n  AND y = 2'", "a -- comment would swallow"),
+            ('a: "x = 1\n  -- why\n  AND y = 2"', "a -- comment would swallow"),
+            (f"a: [&a {'x' * 10**5}{', *a' * 3000}]", "2,000,000 values"),
             ("a:\n\tb: 1", "not tabs"),
             ('a: "C:\\data"', "single quotes"),
             ("a: 1\nb: \0", "line 2: not YAML"),
@@ -215,6 +289,7 @@ class TestYaml:
             ("[" * 100, "more than 32 levels"),
             ("0: &0 x\n" + "".join(f"{n + 1}: &{n + 1} [{f'*{n}, ' * 10}]\n" for n in range(9)), "2,000,000 values"),
         ],
+        ids=lambda text: text[:30],
     )
     def test_a_broken_file_is_explained(self, write, text, expected):
         assert expected in refusal(write("a.yaml", text))

@@ -70,10 +70,31 @@ def test_a_file_from_notepad_is_read(file):
     assert file.load(text=text).pipelines == load_config(LEGACY).pipelines
 
 
-def test_another_encoding_is_refused(file):
+def test_a_file_from_powershell_is_read(file):
     file.path.write_text(LEGACY.read_text(), encoding="utf-16")
-    with pytest.raises(ConfigError, match="Save it as UTF-8"):
+    assert load_config(file.path).pipelines == load_config(LEGACY).pipelines
+
+
+def test_another_encoding_is_refused(file):
+    file.path.write_text('{\n"é": 1}', encoding="cp1252")
+    with pytest.raises(ConfigError, match=r"line 2: not UTF-8 text. Save it as UTF-8"):
         load_config(file.path)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("{“a”: 1}", "plain double quotes"),
+        ("{'a': 1}", "plain double quotes"),
+        ('{"a":\xa01}', "invisible character"),
+        (r'{"a": "C:\data"}', "each backslash twice"),
+        (r'{"a": "C:\users\me"}', "each backslash twice"),
+        (r'{"pipelines": {}, "storage": {"data": "C:\temp\new"}}', "each backslash twice"),
+        ("pipelines:\n  a: 1", "ends in .yaml"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_named(file, text, expected):
+    assert expected in str(file.error(text=text))
 
 
 @pytest.mark.parametrize(

@@ -146,14 +146,17 @@ def test_a_plant_of_a_template_gets_its_new_table_in_its_own_schema(new_site):
           cache: { url: "${OUT}" }
           erp_${plant}: { forEach: &plants { plant: [north, south] }, url: "${ERP}" }
         defaults: { source: { connection: "erp_${plant}" }, destination: { connection: cache }, tags: "${plant}" }
+        groups:
+          ${plant}: { forEach: *plants, pipelines: "${plant}_*", schedule: { hourly: { every: 01:00:00 } } }
         pipelines:
           ${plant}_items: { forEach: *plants, source: { table: DATA.items }, destination: { table: "${plant}.items" } }
     """)
     assert "Name the source" in tablesync(site.path.parent, "discover", "--update", site.path, code=2).err
     config = update(site, "erp_south")
-    assert list(config.pipelines) == ["north_items", "south_items", "erp_south_lots"]
-    assert config.pipelines["erp_south_lots"].tags == ["south"]
-    tablesync(site.path.parent, "sync", "erp_south_lots")
+    assert list(config.pipelines) == ["north_items", "south_items", "south_lots"]
+    assert config.members_of("south") == ["south_items", "south_lots"]
+    assert config.pipelines["south_lots"].tags == ["south"]
+    tablesync(site.path.parent, "sync", "south_lots")
     assert site.destination.run("SELECT * FROM south.lots") == [(7,)]
     again = tablesync(site.path.parent, "discover", "erp_south", "--update", site.path).out
     assert again == "# There are no tables of erp_south to add to pipelines.yaml.\npipelines: {}\n"
