@@ -69,7 +69,7 @@ class JdeDateConfig(ConvertingConfig):
     """Converts JD Edwards CYYDDD numbers to dates."""
 
     type: Literal["jdeDate"]
-    columns: Columns
+    columns: Names
 
     def dates_after(self, dates: list[str]) -> list[str]:
         return [*dates, *self.columns]
@@ -79,7 +79,7 @@ class JdeTimeConfig(ConvertingConfig):
     """Converts JD Edwards HHMMSS numbers to times."""
 
     type: Literal["jdeTime"]
-    columns: Columns
+    columns: Names
 
 
 class JdeTimestampConfig(ConvertingConfig):
@@ -106,7 +106,7 @@ class ImpliedDecimalsConfig(ConvertingConfig):
     """Converts whole numbers to decimals: 12345 at scale 2 is 123.45."""
 
     type: Literal["impliedDecimals"]
-    columns: Columns
+    columns: Names
     scale: int = Field(ge=0, le=18)
 
 
