@@ -109,7 +109,7 @@ class Sweeper:
         except Exception:
             failure = traceback.format_exc()
         if failure and failure != self._last_failures.get(connection):
-            log.warning("Cannot recover the runs of %s: %s", connection, redact(failure))
+            log.warning("Cannot recover the runs of %s: %s", config.label(connection), redact(failure))
         self._last_failures[connection] = failure
 
 

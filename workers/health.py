@@ -89,7 +89,8 @@ def check_health(config: Config, config_problem: str | None = None) -> Health:
     message = redact(f"{config_problem}\nThe last good config stays in force.") if config_problem else "valid"
     checks = [ServiceCheck("config", not config_problem, message), *_fleet_checks(config, fleet)]
     ledgers = {config.ledger_connection(table.status.pipeline): table.status.error for table in tables}
-    checks += [ServiceCheck(f"ledger {name}", not error, error or "reachable") for name, error in ledgers.items()]
+    for name, error in ledgers.items():
+        checks.append(ServiceCheck(f"ledger {config.label(name)}", not error, error or "reachable"))
     unused = unused_slots(config, unreachable=[name for name, error in ledgers.items() if error])
     checks += [ServiceCheck(f"slot {one.slot.name}", False, problem.text) for one in unused for problem in one.problems]
     return Health(checks, tables, fleet, [entry for entry in entries if entry.members], unused)

@@ -1,16 +1,19 @@
 """Starts Redis, beat, workers, the dashboard and Flower on this machine, and stops them all again."""
 
+import logging
 import os
 import shutil
 import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
+from pipelines.common.telemetry import wants_json
 from pipelines.config import CONFIG_VARIABLE
 from pipelines.errors import SyncError, UsageError
 from tasks import broker
@@ -57,6 +60,12 @@ def choose_ports(flower: int | None, web: int | None) -> tuple[int, int]:
                     "Give another port, or leave the option out to get a free one."
                 ) from None
         return flower or usual_or_free(FLOWER_PORT), web or usual_or_free(WEB_PORT)
+
+
+def _relay(name: str, output: IO[bytes]) -> None:
+    with output:
+        for line in output:
+            logging.getLogger(name).warning("%s", line.decode(errors="replace").rstrip())
 
 
 class Supervisor:
@@ -115,7 +124,8 @@ class Supervisor:
         port = free_port()
         self.environment[broker.URL_VARIABLE] = f"redis://{LOOPBACK}:{port}/0"
         options = ["--bind", LOOPBACK, "--port", str(port), "--save", "", "--loglevel", "warning"]
-        self._start("redis", ["redis-server", *options])
+        # Redis cannot log JSON itself.
+        self._start("redis", ["redis-server", *options], is_relayed=wants_json())
         deadline = time.monotonic() + _START_SECONDS
         with redis.Redis(LOOPBACK, port) as client:
             while time.monotonic() < deadline:
@@ -130,13 +140,22 @@ class Supervisor:
         # -P keeps the current folder off the import path.
         self._start(name, [sys.executable, "-P", "-m", "workers", *arguments])
 
-    def _start(self, name: str, command: list[str]) -> None:
+    def _start(self, name: str, command: list[str], *, is_relayed: bool = False) -> None:
         with ExitStack() as files:
-            log = files.enter_context((self._log_folder / f"{name}.log").open("w")) if self._log_folder else sys.stderr
+            log: IO[str] | int = subprocess.PIPE if is_relayed else sys.stderr
+            if self._log_folder:
+                log = files.enter_context((self._log_folder / f"{name}.log").open("w"))
             # Each gets its own session, so that Ctrl-C reaches only the supervisor, which stops them in order.
-            self._processes[name] = subprocess.Popen(
-                command, env=self.environment, stdin=subprocess.DEVNULL, stdout=log, stderr=log, start_new_session=True
+            process = self._processes[name] = subprocess.Popen(
+                command,
+                env=self.environment,
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=subprocess.STDOUT,
+                start_new_session=True,
             )
+        if process.stdout:
+            threading.Thread(target=_relay, args=(name, process.stdout), daemon=True).start()
 
     def _stop(self, names: list[str]) -> None:
         processes = [self._processes.pop(name) for name in names]

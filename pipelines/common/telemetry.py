@@ -47,6 +47,7 @@ def use_json_if_wanted() -> None:
         handler = logging.StreamHandler()
         handler.setFormatter(JsonFormatter())
         logging.basicConfig(handlers=[handler])
+        logging.captureWarnings(True)
         logging.getLogger("pipelines").setLevel(logging.INFO)
 
 

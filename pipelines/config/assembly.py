@@ -133,7 +133,10 @@ class Assembly:
         `added` counts as one more included file.
         """
         if not self.stamps.exists(self.path):
-            raise ConfigError(f"There is no config at {self.path}. Name one with --config or {CONFIG_VARIABLE}.")
+            raise ConfigError(
+                f"There is no config at {self.path}. Run tablesync in the config's folder, or name the file with "
+                f"--config or {CONFIG_VARIABLE}. `tablesync discover` writes a first config."
+            )
         self._main = _File.read(self.path)
         return self._assembled(sections, _File(Path("the output"), added))
 

@@ -198,11 +198,17 @@ class Config:
         is_given = "default_destination" in self.settings.model_fields_set or names.find(name, self.connections)
         if is_given or url_from_environment(name) or name not in self.destinations:
             return None
-        used = {*self.connections, *(pipeline.source.connection for pipeline in self.pipelines.values())} - {FILES, WEB}
-        if used and {one.casefold() for one in used} <= set(IMPLICIT_CONNECTIONS):
+        sources = {pipeline.source.connection for pipeline in self.pipelines.values()} - {FILES, WEB}
+        if sources and not self.connections and {one.casefold() for one in sources} <= set(IMPLICIT_CONNECTIONS):
             return None
-        advice = f"Choose from {names.listing(self.connections)}" if self.connections else "Declare it in connections"
+        has_choice = self.connections.keys() - sources
+        advice = f"Choose from {names.listing(self.connections)}" if has_choice else "Add that one to connections"
         return f"settings.defaultDestination: is needed, to name the connection to write to. {advice}"
+
+    def label(self, connection: str) -> str:
+        """Gives a connection's name for people, to whom the implicit destination would mean nothing."""
+        is_missing = connection == self.settings.default_destination and self.missing_destination
+        return "(no destination)" if is_missing else connection
 
     def written_url(self, connection: str) -> str:
         """Gives the URL with its variables not filled in."""

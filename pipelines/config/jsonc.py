@@ -44,6 +44,8 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise ConfigError(f"{path}, line {line}: not UTF-8 text. Save it as UTF-8.") from None
+    except IsADirectoryError:
+        raise ConfigError(f"Cannot read {path}, which is a folder. Name a file in it.") from None
     except OSError as error:
         raise ConfigError(f"Cannot read {path}: {error.strerror}.") from None
 

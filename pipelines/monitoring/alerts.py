@@ -222,7 +222,8 @@ def _alert_on_ledger(config: Config, connection: str, channel: str, error: str |
     previous = swap(f"{channel}:{connection}", state) or HEALTHY
     try:
         if state != previous:
-            send(config.alerts, channel, Alert(connection, state, previous, [error] if error else []), config.folder)
+            alert = Alert(config.label(connection), state, previous, [error] if error else [])
+            send(config.alerts, channel, alert, config.folder)
     except SyncError:
         swap(f"{channel}:{connection}", previous)
         raise

@@ -158,7 +158,7 @@ def _explain_stall(run: Run) -> tuple[str, str]:
 
 def _problems(config: Config, status: TableStatus) -> list[Problem]:
     if status.error:
-        remedy = "Bring the destination back. Its runs then continue."
+        remedy = "Bring the destination back, or correct its connection in the config. Its runs then continue."
         return [Problem(ProblemKind.UNREACHABLE, status.error, remedy, inherited=bool(status.group))]
     name, entry = status.pipeline, config.entries[status.pipeline]
     found = _failed_loads(status, entry.health.max_failures)

@@ -12,7 +12,7 @@ from pipelines.errors import UsageError
 from pipelines.monitoring.reports import history, summary
 from pipelines.monitoring.status import statuses
 from tasks import broker, results
-from tests.support.commands import Command
+from tests.support.commands import Command, tablesync
 from tests.support.gate import same_rows
 from tests.support.servers import RedisServer, free_port, listens, wait_for
 from workers.demo.old_system import OldSystem
@@ -47,6 +47,13 @@ def test_demo_once_checks_scheduled_runs_against_the_source(tmp_path):
     assert "The checksum found both: in the copy, order 1 is gone and order 2 has the status 91." in shown
     assert "Checked after the incremental runs: all 205,559 rows equal the source." in shown
     wait_for(lambda: not processes_in(tmp_path), "every process to end")
+
+
+@pytest.mark.parametrize("option", ["--flower-port", "--web-port"])
+def test_demo_refuses_a_taken_port_before_it_starts_anything(tmp_path, option):
+    with socket.create_server((LOOPBACK, 0)) as other:
+        port = other.getsockname()[1]
+        assert tablesync(tmp_path, "demo", option, port, code=2).err.startswith(f"{option} {port} cannot be used")
 
 
 def test_the_demos_check_notices_a_wrong_row(tmp_path, new_database, monkeypatch):
@@ -112,7 +119,7 @@ def test_up_logs_a_failed_run_and_a_run_that_cannot_start_as_json(project):
     path = project.folder / "up.log"
 
     def logged():
-        return [json.loads(line) for line in path.read_text().split("\n")[:-1] if line.startswith("{")]
+        return [json.loads(line) for line in path.read_text().split("\n")[:-1]]
 
     def has(level, text):
         return any(
@@ -128,7 +135,8 @@ def test_up_logs_a_failed_run_and_a_run_that_cannot_start_as_json(project):
     finally:
         os.killpg(up.process.pid, signal.SIGINT)
         up.end()
-    assert [line["table"] for line in logged() if line["level"] == "info"] == ["Orders"]
+    assert [line["table"] for line in logged() if line["level"] == "info" and "table" in line] == ["Orders"]
+    assert sum(line["message"].startswith("The dashboard is at") for line in logged()) == 1
 
 
 def test_a_run_whose_end_two_tasks_see_is_logged_once(project, monkeypatch, caplog):

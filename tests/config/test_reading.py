@@ -40,7 +40,7 @@ def test_the_argument_wins_over_the_variable_and_that_over_the_folder(file, monk
 def test_a_missing_file_and_a_folder_are_explained(tmp_path):
     with pytest.raises(ConfigError, match="--config or TABLESYNC_CONFIG"):
         load_config(tmp_path / "none.json")
-    with pytest.raises(ConfigError, match="Is a directory"):
+    with pytest.raises(ConfigError, match="which is a folder"):
         load_config(tmp_path)
 
 

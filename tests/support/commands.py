@@ -24,7 +24,7 @@ class Ended(NamedTuple):
     err: str | None
 
     def expecting(self, code):
-        assert self.code == code, (self.out, self.err)
+        assert code in (None, self.code), (self.out, self.err)
         assert "Traceback" not in (self.err or ""), self.err
         return self
 

@@ -13,12 +13,17 @@ import typer
 from pipelines.common.redaction import redact
 from pipelines.common.telemetry import FORMAT_VARIABLE, use_json_if_wanted
 from pipelines.config import CONFIG_VARIABLE
-from pipelines.errors import SyncError, TableBusyError, UsageError
+from pipelines.errors import SyncError, UsageError
 from workers.cli.commands import Subcommands
-from workers.cli.output import Exit, say
+from workers.cli.output import exit_code_of, say
 
 app = typer.Typer(
-    cls=Subcommands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None
+    cls=Subcommands,
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
 
 
@@ -56,6 +61,4 @@ def main() -> None:
         app(prog_name="tablesync")
     except SyncError as error:
         say(redact(str(error)))
-        if isinstance(error, TableBusyError):
-            sys.exit(Exit.BUSY)
-        sys.exit(Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED)
+        sys.exit(exit_code_of(error))

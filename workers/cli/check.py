@@ -60,7 +60,8 @@ def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
     if not connect:
         return
     for connection in config.destinations:
-        yield from ((level, f"{connection}: {message}") for level, message in review_destination(config, connection))
+        label = config.label(connection)
+        yield from ((level, f"{label}: {message}") for level, message in review_destination(config, connection))
     for name in [name for name in config.entries if name not in config.synced]:
         try:
             yield "ok", f"{name}: {_try_file_entry(config, name)}"

@@ -44,6 +44,15 @@ SUBCOMMANDS = {
     "files": ("files", "List the register of files, newest first."),
     "slots": ("slots", "List tablesync's replication slots in the sources."),
 }
+# These are what other programs call them. The nearest name in spelling would be the wrong command.
+_OTHER_WORDS = {
+    "help": "`tablesync --help` lists the commands",
+    "version": "`tablesync --version` shows the version",
+    "init": "`tablesync discover` writes a first config",
+    "run": "`tablesync sync` runs a pipeline now, and `tablesync up` runs the schedule",
+    "list": "`tablesync status` lists the pipelines",
+    "validate": "`tablesync check` validates the config",
+}
 
 
 def _refuse_repeats(command: TyperCommand | TyperGroup, context: Any, arguments: list[str]) -> None:
@@ -85,6 +94,10 @@ class Subcommands(CommandGroup):
             self.add_command(Command(name, help=summary))
 
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        if args[0] in _OTHER_WORDS:
+            raise UsageError(f'There is no command "{args[0]}". {_OTHER_WORDS[args[0]]}.')
+        for option in {argument.partition("=")[0] for argument in args[1:]} & {"--config", "--log-format"}:
+            raise UsageError(f"{option} goes before the command: tablesync {option} ... {args[0]}")
         if args[0] in SUBCOMMANDS:
             self.add_command(load_subcommand(args[0]), args[0])
         return super().resolve_command(ctx, args)

@@ -6,12 +6,20 @@ import sys
 from enum import IntEnum
 from typing import Any
 
+from pipelines.errors import SyncError, TableBusyError, UsageError
+
 
 class Exit(IntEnum):
     DONE = 0
     FAILED = 1
     USAGE = 2
     BUSY = 3
+
+
+def exit_code_of(error: SyncError) -> Exit:
+    if isinstance(error, TableBusyError):
+        return Exit.BUSY
+    return Exit.USAGE if isinstance(error, UsageError) else Exit.FAILED
 
 
 def printable(text: str) -> str:

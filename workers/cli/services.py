@@ -1,20 +1,22 @@
 """The commands that run the services, one or all. Each imports its service late, to keep other commands quick."""
 
+import logging
 import os
 import time
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from pipelines.common.redaction import is_loopback
+from pipelines.common.redaction import is_loopback, redact
 from pipelines.common.telemetry import wants_json
 from pipelines.config.loader import load_config
 from pipelines.config.variables import expanded
-from pipelines.errors import UsageError
+from pipelines.errors import SyncError, UsageError
 from tasks import broker
-from workers.cli.output import say
+from workers.cli.output import exit_code_of, say
 from workers.supervisor import (
     BRIEF_LOG_VARIABLE,
     FLOWER_PORT,
@@ -33,6 +35,25 @@ ConcurrencyOption = Annotated[
 FlowerPortOption = Annotated[int | None, typer.Option(min=1, max=65535, help=f"Default: {FLOWER_PORT}, or a free one.")]
 WebPortOption = Annotated[int | None, typer.Option(min=1, max=65535, help=f"Default: {WEB_PORT}, or a free one.")]
 
+log = logging.getLogger(__name__)
+log.setLevel(logging.INFO)
+
+
+def _announce(text: str) -> None:
+    (log.info if wants_json() else say)(text)
+
+
+@contextmanager
+def _logging_errors() -> Iterator[None]:
+    """All that a service prints is its log, so the error that ends it has the log's format too."""
+    try:
+        yield
+    except SyncError as error:
+        if not wants_json():
+            raise
+        log.error("%s", redact(str(error)))
+        raise typer.Exit(exit_code_of(error)) from None
+
 
 def _celery(*arguments: str) -> None:
     from workers.celery_app import celery_app
@@ -45,6 +66,7 @@ def _log_level() -> str:
     return "--loglevel=WARNING" if logs_briefly() else "--loglevel=INFO"
 
 
+@_logging_errors()
 def worker(
     concurrency: ConcurrencyOption = None,
     name: Annotated[str, typer.Option(help="Tells workers on one machine apart.")] = "celery",
@@ -54,11 +76,13 @@ def worker(
     _celery("worker", _log_level(), f"--hostname={name}@%h", "--without-mingle", "--without-gossip", *size)
 
 
+@_logging_errors()
 def beat() -> None:
     load_config()
     _celery("beat", _log_level())
 
 
+@_logging_errors()
 def flower(
     address: Annotated[
         str, typer.Option(envvar="FLOWER_ADDRESS", help=f"Any address but loopback needs {LOGIN_VARIABLE}.")
@@ -77,6 +101,7 @@ def flower(
     _celery("flower", f"--address={address}", f"--port={port}", *level)
 
 
+@_logging_errors()
 def web(
     address: Annotated[str, typer.Option(help=f"Any address but loopback needs {WEB_LOGIN_VARIABLE}.")] = LOOPBACK,
     port: Annotated[int, typer.Option(min=1, max=65535)] = WEB_PORT,
@@ -93,9 +118,12 @@ def web(
         )
     from workers.web.app import serve
 
-    serve(address, port, login, lambda: say(f"The dashboard is at http://{address}:{port}."))
+    # `up` has given the address already.
+    ready = f"The dashboard is at http://{address}:{port}."
+    serve(address, port, login, lambda: None if logs_briefly() else _announce(ready))
 
 
+@_logging_errors()
 def up(
     workers: Annotated[int, typer.Option(min=1, max=64)] = 1,
     concurrency: ConcurrencyOption = None,
@@ -104,15 +132,18 @@ def up(
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every task and chunk, not a line per run.")] = False,
 ) -> None:
     config = load_config()
+    if broker.is_set():
+        # Each process would otherwise report a URL that cannot be read.
+        broker.url()
     port, web_port = choose_ports(flower_port, web_port)
     with suppress(KeyboardInterrupt), Supervisor(config.path) as supervisor:
         supervisor.environment[BRIEF_LOG_VARIABLE] = "" if verbose else "1"
         dashboard = supervisor.start(workers=workers, concurrency=concurrency, flower_port=port, web_port=web_port)
-        say(f"The dashboard is at {dashboard}, and Flower at http://{LOOPBACK}:{port}. Ctrl-C stops everything.")
+        _announce(f"The dashboard is at {dashboard}, and Flower at http://{LOOPBACK}:{port}. Ctrl-C stops everything.")
         if not broker.is_set():
-            say(f"To send runs to these workers: export {broker.URL_VARIABLE}={supervisor.redis_url}")
+            _announce(f"To send runs to these workers: export {broker.URL_VARIABLE}={supervisor.redis_url}")
         if not any(entry.schedule for entry in config.entries.values()):
-            say("No pipeline has a schedule, so nothing runs until you start it.")
+            _announce("No pipeline has a schedule, so nothing runs until you start it.")
         while True:
             supervisor.check()
             time.sleep(0.5)

@@ -46,7 +46,7 @@ def codes_of(error: Exception) -> list[str]:
 
 
 def message_of(error: Exception) -> str:
-    text = redact(re.sub(r"(?m)^Help: \S+$", "", str(error)))
+    text = redact(re.sub(r"(?m)^Help: \S+$| \(CONNECTION_ID=\S+\)(?=\.)", "", str(error)))
     return " ".join(text.split())[:LONGEST_MESSAGE].rstrip(".") + "."
 
 

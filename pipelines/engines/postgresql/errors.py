@@ -21,6 +21,7 @@ _LONGEST_DETAIL = 300
 
 def message_of(error: psycopg.Error) -> str:
     message = error.diag.message_primary or " ".join(str(error).split("\nMultiple connection")[0].split())
+    message = re.sub(r" Is the server running .*\?$", ". Check the URL, and that the server is running", message)
     detail = (error.diag.message_detail or "")[:_LONGEST_DETAIL]
     return redact(" ".join(f"{part.rstrip('.')}." for part in (message[: 2 * _LONGEST_DETAIL], detail) if part))
 
