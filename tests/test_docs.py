@@ -201,7 +201,9 @@ def test_the_first_sync_of_the_readme_runs(tmp_path):
     terminal.run("python make_shop.py 1000")
     commands = re.findall(r"(?m)^tablesync (?!up).*", "".join(blocks_of("README.md", "sh")))
     outputs = [terminal.run(command) for command in commands]
-    assert "1,000 inserted" in "".join(outputs)
+    assert commands[0].startswith("tablesync copy")
+    assert_shown(["1,000 inserted", "verify found no differences"], outputs[0])
+    assert "1,000 inserted" in "".join(outputs[1:])
     [script] = blocks_of("README.md", "python")
     assert terminal.run(f"python -c {shlex.quote(script)}") == "True 1000 None\n"
 

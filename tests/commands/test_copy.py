@@ -102,7 +102,7 @@ def test_verify_exits_with_1_where_the_table_does_not_hold_what_was_copied(shop,
         "CREATE TRIGGER altering AFTER INSERT ON customers BEGIN UPDATE customers SET name = 'x' WHERE id = 2; END"
     )
     ended = run("copy", shop.url, reports.url, "--table", "customers", "--verify", code=1)
-    assert "1 differing" in ended.out
+    assert "column: name 1." in ended.out
 
 
 def test_one_filled_table_stops_the_whole_copy_until_it_is_forced(shop, reports):
@@ -262,6 +262,7 @@ def test_each_secret_in_a_files_url_becomes_a_variable(address, written, sent, m
         ("*.tsv", "out.db", {}, "There is no file at"),
         ("sqlite:///gone.db", "out.db", {}, "there is no database file"),
         ("./", "out.db", {}, "is a folder"),
+        ("a.csv", "gone/out.db", {}, "gone does not exist"),
         ("a.csv", "b.csv", {}, "DESTINATION should be a database"),
         ("a.csv", "ann:hunter2@host/db", {}, "DESTINATION is no URL"),
         ("a.csv", "mysql://ann:hunter2@127.0.0.1/db", {}, "can be a source only"),

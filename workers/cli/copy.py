@@ -17,6 +17,7 @@ from pipelines.discovery.copy.plan import CopyPlan, plan_copy
 from pipelines.discovery.copy.request import CopyRequest
 from pipelines.engines.registry import database_address
 from pipelines.errors import SyncError, UsageError
+from pipelines.ledger import ledger_for
 from pipelines.operations.request import Request, requests_for
 from workers.cli import common
 from workers.cli.dispatch import DispatchOptions, dispatch
@@ -62,11 +63,15 @@ def copy(
     if save:
         _check_file(save, ends, force)
     plan = plan_copy(ends, request, lambda note: say(redact(note)))
+    # Each run would do this, and each would report the same error.
+    ledger_for(plan.config, ends.destination).migrate()
     say(f"Copying into {names.counted(len(plan.tables), 'table')}: {names.listing(plan.tables)}.")
     options = DispatchOptions(force_local=True, as_json=as_json, concurrency=concurrency)
     code = _run_all(plan.config, SyncMode.MASS, options, force)
     if save:
         _save(plan, save, force, is_copied=code == Exit.DONE)
+    elif ends.is_file and code == Exit.FAILED:
+        say('Settings such as "encoding" and "columns" go into a config, which --save FILE writes for you.')
     if verify and code == Exit.DONE:
         code = _run_all(plan.config, CheckMode.VERIFY, options)
     if plan.unreadable:

@@ -99,6 +99,8 @@ class _Resolver:
             return self._by_url(role, given)
         path = _absolute(given)
         is_new_file = role == "destination" and path.suffix.lower() in _SQLITE_ENDINGS and "@" not in given
+        if is_new_file and not path.parent.is_dir():
+            raise UsageError(f"The folder {path.parent} does not exist. Create it, or choose another DESTINATION.")
         if _is_sqlite(path) or is_new_file:
             return self._by_url(role, "sqlite:///" + re.sub("[%?$&+#]", lambda special: quote(special[0]), str(path)))
         if redaction.may_be_url(given):
