@@ -51,18 +51,28 @@ def read_yaml(path: Path) -> tuple[Any, dict[Place, int]]:
         return reader.document(), reader.lines
     except yaml.MarkedYAMLError as error:
         line, column = (error.problem_mark.line, error.problem_mark.column) if error.problem_mark else (0, 0)
-        has_tab = "\t" in "".join(text.split("\n")[line : line + 1])[: column + 1]
-        advice = "Indent with spaces, not tabs." if has_tab else f"Check the indentation. {_QUOTE}"
-        if spaced := re.search(r"(?m)(^ *|[:-])\xa0", text):
-            number = text.count("\n", 0, spaced.end()) + 1
-            advice = f"Line {number} has a no-break space, as text from a web page may. Type a plain space there."
-        if "double-quoted" in str(error.context) or "escape" in str(error.problem):
-            advice = "Put a value that holds a backslash in single quotes."
-        problem = f"not YAML: {error.problem}. {advice}"
+        problem = f"not YAML: {error.problem}. {_advice(error, text, line, column)}"
         raise ConfigError(f"{path}, line {line + 1}, column {column + 1}: {problem}") from None
     except yaml.reader.ReaderError as error:
         line = text.encode()[: error.position].count(b"\n")
         raise ConfigError(f"{path}, line {line + 1}: not YAML: {error.reason}. Remove the character.") from None
+
+
+def _advice(error: yaml.MarkedYAMLError, text: str, line: int, column: int) -> str:
+    if "double-quoted" in str(error.context) or "escape" in str(error.problem):
+        return "Put a value that holds a backslash in single quotes."
+    if spaced := re.search(r"(?m)(^ *|[:-])\xa0", text):
+        number = text.count("\n", 0, spaced.end()) + 1
+        return f"Line {number} has a no-break space, as text from a web page may. Type a plain space there."
+    lines = text.split("\n")
+    written = "".join(lines[line : line + 1])
+    if "\t" in written[: column + 1]:
+        return "Indent with spaces, not tabs."
+    if written.startswith("```"):
+        return "Remove the lines of backticks around the config."
+    if any(near.lstrip().startswith("//") for near in lines[max(line - 1, 0) : line + 1]):
+        return "A comment starts with #."
+    return f"Check the indentation. {_QUOTE}"
 
 
 class _Reader:
@@ -81,7 +91,7 @@ class _Reader:
         next(self._events)
         for event in self._events:
             # A last line of --- starts a document that holds nothing.
-            if isinstance(event, yaml.CollectionStartEvent) or getattr(event, "value", ""):
+            if isinstance(event, yaml.CollectionStartEvent) or (isinstance(event, yaml.ScalarEvent) and event.value):
                 raise self._error(event, "this is a second document. Give it a file of its own, and include that.")
         return root.value
 

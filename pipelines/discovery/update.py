@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain, count
 from pathlib import Path
 from typing import Any, TypeVar
@@ -62,7 +63,11 @@ class Update(Discovery):
     def files(self) -> list[Path]:
         return list(self._files.stamps.files)
 
-    def config(self) -> str:
+    def config(self, output: Path | None = None) -> str:
+        """The text is in the format of the config, or of the included file that it is known to go to."""
+        return (render_yaml if is_yaml(output or self._config.path) else render)(self.document())
+
+    def document(self) -> Commented:
         file = self._config.path.name
         for emptied in self._files.skipped:
             self._notify(f"{emptied.name} is empty, so any tables that it had are proposed again.")
@@ -70,7 +75,7 @@ class Update(Discovery):
         tables = self._new_tables(catalog)
         sections = self._sections(tables, catalog) if tables else {"pipelines": {}}
         added = names.counted(len(sections["pipelines"]), "table")
-        heading = f"{added} from {self._from} to {self._to} that {file} lacks."
+        heading = f"{added} from {self._from} to {self._to} that {file} lacks, for it to include."
         try:
             files = Assembly(self._config.path, skip_empty=True)
             config_of(files, files.read(added=without_comments(sections)), is_whole=True)
@@ -80,7 +85,7 @@ class Update(Discovery):
         if not sections["pipelines"]:
             heading = f"There are no tables of {self._from} to add to {file}."
         self._notify(heading)
-        return (render_yaml if is_yaml(self._config.path) else render)(Commented(sections, [heading, *self._notes]))
+        return Commented(sections, [heading, *self._notes])
 
     def _catalog(self) -> list[SourceTable]:
         """Lists the schemas that were asked for, or else those that the config reads."""
@@ -129,6 +134,8 @@ class Update(Discovery):
         steps = {step.type for one in self._siblings.values() for step in one.transformers}
         if "jdeDate" in steps and not self._wanted.jde:
             self._note(f"Other tables of {self._from} have JD Edwards dates. Pass --jde to convert those of these too.")
+        if steps & {"hash", "mask"}:
+            self._note(f"Other tables of {self._from} have hashed or masked columns. Check these for personal data.")
         if self._wanted.changes is Method.LOG:
             self._survey_log()
         # A foreign key to a table that the config has becomes a dependsOn, and ties no group here.
@@ -177,10 +184,9 @@ class Update(Discovery):
         """Outputs for two sources must not clash, even if each was made without the other."""
         if not self._sources - {self._from}:
             return ""
-        first_word = {name.partition("_")[0] + "_" for name in self._siblings}
-        others = (name for name in self._config.pipelines if name not in self._siblings)
-        is_own = len(first_word) == 1 and not any(name.startswith(*first_word) for name in others)
-        return first_word.pop() if is_own and all("_" in name for name in self._siblings) else f"{self._from}_"
+        first = next(iter(self._siblings), "").partition("_")[0] + "_"
+        starting_so = {name for name in self._config.pipelines if name.startswith(first)}
+        return first if starting_so and starting_so == self._siblings.keys() else f"{self._from}_"
 
     def _home(self, schema: str | None) -> str | None:
         """Gives the destination's schema to which most tables of this schema go, or else most tables of the source."""
@@ -200,7 +206,7 @@ class Update(Discovery):
 
     def _claimed(self, pipelines: Collection[str]) -> dict[str, str]:
         """Gives the config's group for each new pipeline that one lists, by a glob or from an earlier output."""
-        claimed = {}
+        claimed: dict[str, str] = {}
         for group, written in (lookup(self._written, ("groups",)) or {}).items():
             listed = lookup(written, ("pipelines",))
             for given in [listed] if isinstance(listed, str) else listed:
@@ -216,7 +222,7 @@ class Update(Discovery):
             if len(members) > 1:
                 body = {"pipelines": members} | self._schedule(group.value, usual_schedule)
                 own_name = self._prefix() + name.removeprefix(self._prefix())
-                groups[self._entry_name(own_name)] = Commented(self._variables() | body, group.comments)
+                groups[self._entry_name(own_name)] = Commented(self._shared | body, group.comments)
         return groups
 
     def _fitted(self, proposal: dict[str, Any], usual_schedule: dict[str, Any] | None) -> dict[str, Any]:
@@ -236,7 +242,7 @@ class Update(Discovery):
             types = {step["type"].casefold() for step in without_comments(own)}
             inherited = lookup(self._defaults, ("transformers",)) or []
             body["transformers"] = own + [one for one in inherited if lookup(one, ("type",)).casefold() not in types]
-        return self._variables() | body | (self._schedule(proposal, usual_schedule) if usual_schedule else {})
+        return self._shared | body | (self._schedule(proposal, usual_schedule) if usual_schedule else {})
 
     def _schedule(self, proposal: dict[str, Any], usual: dict[str, Any]) -> dict[str, Any]:
         """The config's own default schedule holds, unless it is one that `discover` writes."""
@@ -247,6 +253,18 @@ class Update(Discovery):
         own = {name: one for name, one in wanted.items() if name not in inherited}
         own |= dict.fromkeys(sorted(inherited - wanted.keys()))
         return {"schedule": own} if own else {}
+
+    @cached_property
+    def _shared(self) -> dict[str, Any]:
+        """A new table is selected and alerted like the others of its source, by the tags and the owner of them all."""
+        siblings = list(self._siblings.values())
+        owners = {one.owner for one in siblings}
+        labels = {
+            "tags": [tag for first in siblings[:1] for tag in first.tags if all(one.has_tag(tag) for one in siblings)],
+            "owner": owners.pop() if len(owners) == 1 else None,
+        }
+        own = {key: label for key, label in labels.items() if label and label != lookup(self._defaults, (key,))}
+        return self._variables() | own
 
     def _variables(self) -> dict[str, Any]:
         """Gives a forEach with each variable that `defaults` uses and on which the source's templates agree."""

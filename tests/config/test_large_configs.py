@@ -281,6 +281,8 @@ class TestYaml:
             ("a: 'x = 1 -- it''s so\n  AND y = 2'", "a -- comment would swallow"),
             ('a: "x = 1\n  -- why\n  AND y = 2"', "a -- comment would swallow"),
             (f"a: [&a {'x' * 10**5}{', *a' * 3000}]", "2,000,000 values"),
+            ("```yaml\na: 1\n```", "backticks"),
+            ("// why\na: 1", "starts with #"),
             ("a:\n\tb: 1", "not tabs"),
             ('a: "C:\\data"', "single quotes"),
             ("a: 1\nb: \0", "line 2: not YAML"),

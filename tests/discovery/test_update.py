@@ -1,6 +1,7 @@
 """`discover --update`: each output is included, and the config loaded."""
 
 import json
+import subprocess
 
 import pytest
 
@@ -12,7 +13,7 @@ from pipelines.discovery.coverage import _tables_in
 from pipelines.discovery.proposal import DiscoveryRequest
 from pipelines.discovery.update import Update
 from pipelines.errors import UsageError
-from tests.support.commands import tablesync
+from tests.support.commands import TABLESYNC, tablesync
 
 CONNECTIONS = {"erp": {"url": "${ERP}"}, "cache": {"url": "${OUT}"}}
 REFRESH = {"mass": {"prePurge": True}, "incremental": {}}
@@ -123,6 +124,29 @@ def test_defaults_that_describe_one_table_are_not_inherited(site):
     assert found["items"].destination.match_columns == ["code"]
     assert found["items"].changes.type == "checksum"
     assert list(found["items"].schedule) == ["mass"]
+
+
+def test_it_takes_the_tags_and_the_owner_that_the_source_s_pipelines_share(site):
+    tagged = {
+        "a": table("orders", tags=["north", "sales"], owner="ann"),
+        "b": table("orders", "b", tags="north", owner="ann"),
+    }
+    write(site, tagged)
+    found = update(site).pipelines["notes"]
+    assert (found.tags, found.owner) == (["north"], "ann")
+
+
+@pytest.mark.slow
+def test_the_shell_may_empty_an_included_file_but_not_add_to_it(site):
+    def run(redirection):
+        command = f"'{TABLESYNC}' discover --update pipelines.json {redirection}"
+        return subprocess.run(["sh", "-c", command], cwd=site.path.parent, capture_output=True, text=True, check=False)
+
+    write(site, {"orders": table("orders")}, include="more.yaml")
+    assert run("> more.yaml").returncode == 0
+    assert "then holds two configs" in run(">> more.yaml").stderr
+    assert list(load_config(site.path).pipelines) == ["orders", "notes"]
+    assert "The shell emptied" in run("> pipelines.json").stderr
 
 
 def test_output_that_would_not_load_is_refused(site):

@@ -56,12 +56,12 @@ def discover(
     wanted = DiscoveryRequest(
         connection, to, schema or (), to_schema, table or (), exclude or (), jde, dictionary, views, changes
     )
-    discovery = _update(update.absolute(), wanted) if update else _first_config(wanted)
+    text = _update(update.absolute(), wanted) if update else _first_config(wanted)
     # A config is UTF-8, whatever the terminal is.
-    sys.stdout.buffer.write(discovery.config().encode())
+    sys.stdout.buffer.write(text.encode())
 
 
-def _first_config(wanted: DiscoveryRequest) -> Discovery:
+def _first_config(wanted: DiscoveryRequest) -> str:
     if not (wanted.source and wanted.destination):
         raise UsageError("Name the source and the destination: tablesync discover CONNECTION --to CONNECTION")
     path, in_environment = config_path(), _in_environment(wanted.source, wanted.destination)
@@ -71,20 +71,20 @@ def _first_config(wanted: DiscoveryRequest) -> Discovery:
         raise UsageError(f"The output would be added to {path}, which then holds two configs. {_REMEDY}")
     if _is_output(path) and not in_environment:
         raise UsageError(f"The shell emptied {path} for the output, before its connections could be read. {_REMEDY}")
-    return Discovery(KnownConnections.read(path), wanted, _notify)
+    return Discovery(KnownConnections.read(path), wanted, _notify).config()
 
 
-def _update(path: Path, wanted: DiscoveryRequest) -> Discovery:
+def _update(path: Path, wanted: DiscoveryRequest) -> str:
     remedy = "Send the output to a new file, and include that."
     if not path.exists():
         raise ConfigError(f"--update: there is no config at {path}.")
     if _is_output(path) and not path.stat().st_size:
         raise UsageError(f"The shell emptied {path} for the output. Restore it. {remedy}")
     update = Update(path, wanted, _notify)
-    for file in update.files:
-        if _is_output(file) and file.stat().st_size:
-            raise UsageError(f"The output would be added to {file}, which then holds two configs. {remedy}")
-    return update
+    output = next(filter(_is_output, update.files), None)
+    if output and output.stat().st_size:
+        raise UsageError(f"The output would be added to {output}, which then holds two configs. {remedy}")
+    return update.config(output)
 
 
 def _notify(note: str) -> None:
