@@ -348,7 +348,7 @@ class SourceEngine(ABC):
         return ".".join(self.quote(part) for part in (table.schema, table.name) if part)
 
     def comparison(self, column: str, operator: str, name: str, value: Any) -> Statement:
-        """Compares a column with a value by >= or <=, in a way that can use an index. The text has :name for it."""
+        """Compares a column with a value by >=, <= or <, in a way that can use an index. The text has :name for it."""
         return Statement(f"{column} {operator} :{name}", {name: value})
 
     def table_in_sql(self, text: str) -> str:

@@ -8,6 +8,8 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pipelines.ledger.runs import Status
+
 
 class PeriodLength(StrEnum):
     DAY = "day"
@@ -98,6 +100,10 @@ class Backfill:
     def periods_done(self) -> int:
         return len(self.periods) - len(self.pending)
 
+    @property
+    def is_under_way(self) -> bool:
+        return not (self.is_finished or self.stopped)
+
     def with_loaded(self, period: Period, rows: int) -> "Backfill":
         others = tuple(one for one in self.loaded if one.period != period)
         again = tuple(one for one in self.again if one != period)
@@ -119,6 +125,18 @@ class Backfill:
         """Every run reads the pipeline's state, so only the outline of the periods is kept from here on."""
         loaded = tuple(map(LoadedPeriod, self.covered))
         return replace(self, is_first_load=False, anchor=None, again=(), lacks=None, loaded=loaded)
+
+    def superseded(self) -> "Backfill":
+        """Something else has made the table complete, so a first load that had stopped has nothing left to do."""
+        if not self.is_first_load:
+            return self
+        is_finished = self.is_finished or self.stopped is not None
+        return replace(self.on_complete_table(), is_finished=is_finished, stopped=None, error=None)
+
+    def stopping(self, status: str, error: str | None) -> "Backfill":
+        """One that is cancelled before it has loaded anything gives the first load back to the schedule."""
+        is_withdrawn = status == Status.CANCELLED and not self.loaded
+        return replace(self, stopped=status, error=error, is_first_load=self.is_first_load and not is_withdrawn)
 
     def command(self, pipeline: str) -> str:
         return f"tablesync backfill {pipeline} --from {self.start} --to {self.end} --step {self.step}"

@@ -234,7 +234,7 @@ _SCHEMA_REPORT_LIFE = timedelta(days=7)
 FULL_LOAD = ""
 _ROW_CHANGES = ("inserted", "updated", "deleted")
 ROW_COUNTS = ("read", *_ROW_CHANGES, "rejected")
-_REPLAY = "replay"
+_REPLAY, _BACKFILL = "replay", "backfill"
 _ENDINGS = (Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
 
 
@@ -290,14 +290,16 @@ class RunSummary:
             summary = replace(summary, checks={one["name"]: [one["severity"], one["count"]] for one in run.checks})
         summary = replace(summary, schema_reports=self._schema_reports_after(run))
         is_replay = run.cause == _REPLAY
-        if is_replay and run.status == Status.SUCCEEDED and self.failed_load:
+        # Only the run that closes a backfill, which has no end date, reads the latest changes.
+        is_period = run.cause == _BACKFILL and bool(run.request.get("request", {}).get("max_date"))
+        if (is_replay or is_period) and run.status == Status.SUCCEEDED and self.failed_load:
             return summary
         if run.status in _ENDINGS:
             summary = replace(summary, latest=self.latest | {f"{run.mode} {run.status}": run.id})
         if not is_load or run.status not in (Status.SUCCEEDED, Status.FAILED):
             return summary
         succeeded = run.status == Status.SUCCEEDED
-        if not is_replay:
+        if not (is_replay or (run.cause == _BACKFILL and not succeeded)):
             summary = replace(summary, failed_load=None if succeeded else run.id)
         return replace(
             summary,

@@ -15,6 +15,7 @@ from pipelines.monitoring.reports import duration, summary
 from pipelines.monitoring.status import statuses, whole_groups
 from pipelines.monitoring.table_status import TableStatus
 from pipelines.operations.sync.completeness import advice
+from pipelines.runs.request import Cause
 from pipelines.runs.scheduler import blackout_until
 
 # A load may take this long after its slot, or one interval if that is less, before its table is stale.
@@ -107,7 +108,7 @@ def _slot_and_interval(schedule: ScheduleConfig, after: datetime, zone: str) -> 
 
 
 def _stale_at(config: Config, status: TableStatus, watermark: datetime | None) -> datetime | None:
-    if status.error or status.is_stopped:
+    if status.error or status.is_stopped or status.first_load:
         return None
     entry, past, settings = config.entries[status.pipeline], status.summary, config.settings
     since = watermark or past.first_started_at
@@ -166,8 +167,10 @@ def _problems(config: Config, status: TableStatus) -> list[Problem]:
     def add(kind: ProblemKind, message: str, remedy: str) -> None:
         found.append(Problem(kind, message.removeprefix(f"{name}: "), remedy))
 
+    if status.backfill and status.backfill.has_failed:
+        add(ProblemKind.FAILING, status.backfill.text, status.backfill.advice)
     if status.completeness.reason:
-        add(ProblemKind.INCOMPLETE, status.completeness.reason, advice(name, entry, status.completeness))
+        add(ProblemKind.INCOMPLETE, status.completeness.reason, advice_if_incomplete(config, status))
     if status.waiting_files and status.last_run and status.last_run.status == Status.CANCELLED:
         add(ProblemKind.FAILING, "Its last ingest was cancelled.", _advice_for_waiting_files(status))
     if status.failed_files:
@@ -188,6 +191,12 @@ def _problems(config: Config, status: TableStatus) -> list[Problem]:
     return found + [replace(problem, inherited=bool(status.group)) for problem in status.log_problems]
 
 
+def advice_if_incomplete(config: Config, status: TableStatus) -> str:
+    if status.first_load and not status.completeness.changed:
+        return "" if status.first_load.has_failed else status.first_load.advice
+    return advice(status.pipeline, config.entries[status.pipeline], status.completeness)
+
+
 def _failed_loads(status: TableStatus, max_failures: int) -> list[Problem]:
     def problem(lead_in: str, run: Run | None) -> Problem:
         failed = run and status.whole_run(run)
@@ -198,7 +207,9 @@ def _failed_loads(status: TableStatus, max_failures: int) -> list[Problem]:
         return Problem(ProblemKind.FAILING, lead_in + _error_of(failed), remedy, inherited=is_shared)
 
     found = []
-    if (failures := status.summary.failures_in_a_row) > max_failures:
+    # A backfill that has failed is reported with the command that goes on.
+    is_of_backfill = status.last_run is not None and status.last_run.cause == Cause.BACKFILL
+    if (failures := status.summary.failures_in_a_row) > max_failures and not is_of_backfill:
         lead_in = f"{failures:,} loads in a row have failed, the last with: " if failures > 1 else ""
         found.append(problem(lead_in, status.last_run))
     for run, in_a_row in status.earlier_failures:

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from pipelines.common.names import counted
 from pipelines.config.modes import CheckMode, FileMode, SyncMode
 from pipelines.ledger import Transaction
+from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.runs import Run, Stage
+from pipelines.operations.request import Request
+from pipelines.operations.sync.backfill.stepping import period_of
+from pipelines.runs.request import Cause
 
 
 @dataclass(frozen=True)
@@ -19,6 +23,8 @@ class Progress:
     stalled: bool
     # For a member, this is the progress of its group's run.
     group: "Progress | None" = None
+    # The run loads a period of this.
+    backfill: Backfill | None = None
 
     @property
     def chunks(self) -> int:
@@ -34,6 +40,12 @@ class Progress:
 
 
 def describe(progress: Progress) -> str:
+    if progress.run.cause == Cause.BACKFILL:
+        return f"{period_of(Request.of(progress.run))}: {_describe_stage(progress)}"
+    return _describe_stage(progress)
+
+
+def _describe_stage(progress: Progress) -> str:
     run = progress.run
     is_check = run.mode in list(CheckMode)
     if progress.group:
@@ -69,4 +81,5 @@ def progress_of(tx: Transaction, run: Run) -> Progress:
         note = f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end."
     # A run with no heartbeat at all has ended since it was read.
     stalled = bool(heartbeats) and len(tx.ledger.heartbeats.expired(run.id)) == len(heartbeats)
-    return Progress(run, rows, note, stalled)
+    backfill = tx.ledger.states.get(run.pipeline, run.destination).backfill if run.cause == Cause.BACKFILL else None
+    return Progress(run, rows, note, stalled, backfill=backfill)

@@ -58,6 +58,7 @@ def run_report(run: Run) -> dict[str, Any]:
         + [{"table": member.pipeline, **change} for member in run.members for change in member.schema_changes],
         "catchUp": run.catch_up,
         **({"checksum": run.outcome["checksum"]} if run.outcome and "checksum" in run.outcome else {}),
+        **({"backfill": run.outcome["backfill"]} if run.outcome and "backfill" in run.outcome else {}),
         "recoveries": [{"at": iso(at), "trouble": trouble} for at, trouble in run.recoveries or ()],
         "stage": str(run.stage),
         "chunksDone": run.chunks_done,
@@ -117,6 +118,9 @@ def summary(run: Run) -> str:
     # A verify without a repair changes nothing.
     if findings is None or findings.remaining is not None:
         work += f"; {changes(run, with_rejected=findings is None)}"
+    if backfill := (run.outcome or {}).get("backfill"):
+        done = f"{backfill['periodsDone']:,} of {backfill['periods']:,}"
+        return f"{run.pipeline}: loaded {backfill['period']} in {took} ({done}). {work}."
     if findings is not None:
         return f"{run.pipeline}: {run.mode} found {headline(findings)} in {took}. {work}."
     return f"{run.pipeline}: {run.mode} {run.status} in {took}. {_file_work(run, work) if moves_files(run) else work}."

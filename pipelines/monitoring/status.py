@@ -18,14 +18,22 @@ from pipelines.ledger.files import UNLOADED, File
 from pipelines.ledger.pipeline_state import FULL_LOAD, PipelineState, RunSummary
 from pipelines.ledger.runs import Owner, Run, Stage, Status
 from pipelines.ledger.table_records import TableRecord
+from pipelines.monitoring.backfill import BackfillStatus
 from pipelines.monitoring.logs import logs_in_use
 from pipelines.monitoring.progress import Progress, progress_of
 from pipelines.monitoring.reports import by_ledger
 from pipelines.monitoring.table_status import TableStatus
 from pipelines.operations.logs import reads_log
-from pipelines.operations.sync.completeness import Completeness, assess, assess_record_feed, is_in_future
+from pipelines.operations.sync.completeness import (
+    Completeness,
+    assess,
+    assess_record_feed,
+    is_in_future,
+    why_periods_are_lost,
+)
 from pipelines.operations.sync.fingerprint import fingerprint_of
 from pipelines.runs.owners import owners_on, record_tables_of, tables_of, with_members
+from pipelines.runs.request import Cause
 from pipelines.runs.scheduler import blackout_until, is_plausible, plausible_slots
 
 _LOCK_WAIT_SECONDS = 0.25
@@ -109,10 +117,24 @@ def _statuses(config: Config, ledger: Ledger, entries: list[str]) -> list[TableS
         condition = conditions.get(table) or TableCondition(table, None, None)
         return assess(config, entry, fingerprint, states[name].on(str(table)), condition, now)
 
+    def with_backfill(status: TableStatus) -> TableStatus:
+        name, backfill = status.pipeline, status.pipeline_state.backfill
+        if backfill is None or name not in config.pipelines:
+            return status
+        table, fingerprint = tables[name], fingerprint_of(config, config.pipelines[name])
+        if table in conditions and why_periods_are_lost(backfill, fingerprint, conditions[table]):
+            backfill = backfill.emptied()
+        periods = [run for run in running if run.cause == Cause.BACKFILL and Owner(name, str(table)).has(run)]
+        status = replace(status, backfill=BackfillStatus(name, backfill, is_running=bool(periods)))
+        if status.first_load is None:
+            return status
+        found = replace(status.completeness, missing=status.first_load.why_incomplete, is_unloaded=False)
+        return replace(status, completeness=found)
+
     logs = logs_in_use(config, ledger) if any(reads_log(config, name) for name in entries) else {}
     return [
-        replace(status, completeness=completeness(status.pipeline), logs=tuple(logs.get(status.pipeline, ())))
-        for status in found
+        with_backfill(replace(one, completeness=completeness(one.pipeline), logs=tuple(logs.get(one.pipeline, ()))))
+        for one in found
     ]
 
 

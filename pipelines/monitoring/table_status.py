@@ -8,6 +8,7 @@ from typing import Any
 from pipelines.ledger.files import File
 from pipelines.ledger.pipeline_state import PipelineState, RunSummary
 from pipelines.ledger.runs import Run, Status
+from pipelines.monitoring.backfill import BackfillStatus
 from pipelines.monitoring.logs import LogHealth
 from pipelines.monitoring.problems import Problem, ProblemKind
 from pipelines.monitoring.progress import Progress
@@ -65,6 +66,13 @@ class TableStatus:
     tags: tuple[str, ...] = ()
     owner: str | None = None
     enabled: bool = True
+    # Its latest backfill, if it has had one.
+    backfill: BackfillStatus | None = None
+
+    @property
+    def first_load(self) -> BackfillStatus | None:
+        """Gives its backfill if the schedule waits for that."""
+        return self.backfill if self.backfill and self.backfill.backfill.is_first_load else None
 
     @property
     def log(self) -> LogHealth | None:
@@ -102,6 +110,8 @@ class TableStatus:
     def _state_of_table(self) -> str:
         if self.last_run and self.last_run.status != Status.SUCCEEDED:
             return str(self.last_run.status)
+        if self.backfill and self.backfill.has_failed:
+            return str(Status.FAILED)
         if self.completeness.reason:
             return "incomplete"
         if self.earlier_failures:
@@ -179,6 +189,7 @@ class TableStatus:
             "lastVerify": self.last_verify and run_report(self.last_verify),
             "lastDeletes": self.last_deletes and run_report(self.last_deletes),
             "incomplete": self.completeness.reason,
+            "backfill": self.backfill and self.backfill.report(),
             "changes": self.changes_report(),
             "schemaChanges": [
                 ({"table": table.pipeline} if self.members else {})

@@ -49,7 +49,7 @@ class Request(RunRequest):
     params: dict[str, Any] = field(default_factory=dict)
     # An ingest takes these steps.
     steps: tuple[Step, ...] = tuple(Step)
-    # An ingest has one run for each file. This is true of all but the first.
+    # An ingest has one run for each file, and a backfill for each period. This is true of all but the first.
     follows: bool = False
     # A feed loads only these record types, and a group replays only these members. If none is named, it is all.
     only: tuple[str, ...] = ()
@@ -60,7 +60,7 @@ class Request(RunRequest):
 
     @property
     def is_narrowed(self) -> bool:
-        return bool(self.min_date or self.max_date or self.params or self.cause is Cause.REPLAY)
+        return bool(self.min_date or self.max_date or self.params or self.cause in (Cause.REPLAY, Cause.BACKFILL))
 
 
 def moves_files(run: Run | RunSpec) -> bool:
@@ -82,7 +82,9 @@ def spec_for(config: Config, request: Request) -> RunSpec:
     """Raises UsageError for a request that cannot work."""
     name, entry = request.table, config.entries[request.table]
     if isinstance(entry, PipelineConfig):
-        _check_pipeline_request(config, request, entry)
+        # A backfill was checked when it was started, and its periods never purge.
+        if request.cause is not Cause.BACKFILL:
+            _check_pipeline_request(config, request, entry)
     elif isinstance(entry, GroupConfig):
         _check_group_request(config, request)
     else:

@@ -6,11 +6,14 @@ from dataclasses import replace
 from pipelines.config.config import Config
 from pipelines.errors import TableBusyError, UsageError
 from pipelines.ledger import Transaction
+from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.files import files_claim
 from pipelines.ledger.pipeline_state import RunSummary
 from pipelines.ledger.runs import Owner, Run, Status
 from pipelines.operations.register.maintenance import requeue_failed
 from pipelines.operations.request import Request
+from pipelines.operations.sync.backfill.start import start_backfill
+from pipelines.operations.sync.backfill.stepping import period_of
 from pipelines.runs.owners import ledger_of, owner_of, owners_of, owners_with_rejects
 from pipelines.runs.recovery import fail_stalled_runs
 from pipelines.runs.request import Cause
@@ -18,7 +21,7 @@ from pipelines.runs.request import Cause
 
 def retry_request(config: Config, pipeline: str, *, local: bool) -> Request:
     ledger = ledger_of(config, pipeline)
-    last = None
+    last = backfill = None
     if ledger.exists():
         with ledger.reading() as tx:
             owner = owner_of(config, tx.destination, pipeline)
@@ -26,8 +29,15 @@ def retry_request(config: Config, pipeline: str, *, local: bool) -> Request:
             fail_stalled_runs(config, ledger, owner.destination or files_claim(config.process(pipeline)))
         with ledger.reading() as tx:
             last = _run_to_retry(tx, owner)
+            backfill = tx.ledger.states.get(owner.pipeline, owner.destination).backfill
             if pipeline in config.groups and (last is None or last.status == Status.SUCCEEDED):
                 last = _failure_of_members(config, tx, pipeline) or last
+    if backfill and (period := _next_period(config, pipeline, backfill, last, local=local)):
+        return period
+    return _repeating(config, pipeline, last, local=local)
+
+
+def _repeating(config: Config, pipeline: str, last: Run | None, *, local: bool) -> Request:
     if last is None:
         raise UsageError(f"{pipeline} has no failed run to retry.")
     if last.parent_id and last.status != Status.SUCCEEDED and (group := config.group_of(pipeline)):
@@ -37,13 +47,26 @@ def retry_request(config: Config, pipeline: str, *, local: bool) -> Request:
     # A feed's last run may have taken a good file after a bad one.
     if pipeline in config.feeds and requeue_failed(config, pipeline):
         return Request(pipeline, cause=Cause.RETRY)
+    if last.cause == Cause.BACKFILL and last.status != Status.SUCCEEDED:
+        raise UsageError(f"{pipeline} has no failed run to retry: its backfill has nothing left to load.")
     if last.status == Status.SUCCEEDED:
         raise UsageError(f"{pipeline} has no failed run to retry: its last run succeeded.")
     if last.is_group and last.cause == Cause.REPLAY:
-        with ledger.reading() as tx:
+        with ledger_of(config, pipeline).reading() as tx:
             return _replay_again(config, tx, pipeline)
     request = replace(Request.of(last), table=pipeline, waits=False, after=(), follows=False, group=None)
     return request if request.cause is Cause.REPLAY else replace(request, cause=Cause.RETRY, retry_of=last.id)
+
+
+def _next_period(config: Config, pipeline: str, backfill: Backfill, last: Run | None, *, local: bool) -> Request | None:
+    """A backfill that has stopped goes on, unless an ordinary load has failed since."""
+    has_other_failure = last and last.cause != Cause.BACKFILL and last.status in (Status.FAILED, Status.CANCELLED)
+    if backfill.is_finished or (has_other_failure and not backfill.is_first_load):
+        return None
+    request = start_backfill(config, pipeline, backfill, local=local).request
+    if request and last and last.cause == Cause.BACKFILL and period_of(Request.of(last)) == period_of(request):
+        return replace(request, retry_of=last.id)
+    return request
 
 
 def _run_to_retry(tx: Transaction, owner: Owner) -> Run | None:

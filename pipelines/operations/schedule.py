@@ -71,6 +71,9 @@ class _ModeScheduler(Scheduler):
 
     def submit_load(self, parent_runs: list[Run]) -> list[Run]:
         entry = self._entry
+        if self._is_left_to_backfill:
+            self.take_due_slots(self.config.own_schedules(self.pipeline))
+            return []
         has_checks = bool(self._schedules_in(*CheckMode))
         # There is nothing to check before the first full load, so any schedule starts with that.
         modes = [*SyncMode, *CheckMode] if has_checks and not self._is_loaded else [*SyncMode]
@@ -87,8 +90,12 @@ class _ModeScheduler(Scheduler):
         running = self.running()
         # A check that holds the table brings no rows.
         may_meet_a_check = has_checks or any(run.mode in list(CheckMode) for run in running)
-        waits = cannot_be_made_up or shares_table or may_meet_a_check
-        request = Request(self.pipeline, mode, cause=Cause.SCHEDULE, schedule=name, waits=waits)
+        # A backfill holds the table nearly all the time. Its periods and the scheduled runs take turns.
+        periods = [run for run in running if run.cause == Cause.BACKFILL]
+        after = tuple(Parent(self.pipeline, entry.destination_connection, run.id) for run in periods)
+        meets_backfill = bool(periods) or any(one.backfill and one.backfill.is_under_way for one in self.member_states)
+        waits = cannot_be_made_up or shares_table or may_meet_a_check or meets_backfill
+        request = Request(self.pipeline, mode, cause=Cause.SCHEDULE, schedule=name, waits=waits, after=after)
         return [self._submit(request, max(due.values()), parent_runs, running)]
 
     def submit_file_run(self, parent_runs: list[Run]) -> list[Run]:
@@ -130,6 +137,11 @@ class _ModeScheduler(Scheduler):
         # A member that was never loaded catches up in an incremental run, if one is scheduled.
         is_enough = len(loaded) == len(self.member_states) or self._schedules_in(SyncMode.INCREMENTAL)
         return min(loaded) if loaded and is_enough else None
+
+    @property
+    def _is_left_to_backfill(self) -> bool:
+        """Any scheduled run would read everything, which is what the backfill is there to avoid."""
+        return self.state.backfill is not None and self.state.backfill.is_first_load
 
     @cached_property
     def _is_loaded(self) -> bool:

@@ -6,17 +6,21 @@ from pipelines.ledger.runs import Run, Status
 from pipelines.runs.attempt import run_tag
 from pipelines.runs.cleanup import drop_stale_staging
 from pipelines.runs.owners import ledger_of, owner_of, owners_of, with_members
+from pipelines.runs.request import Cause
 from pipelines.runs.state import end_run
 
 
 def stop_run(config: Config, ledger: Ledger, run_id: str, status: Status, reason: str) -> Run | None:
-    """Gives None if the run had already ended."""
+    """Gives None if the run had already ended. If it has just submitted a backfill's next period, that stops."""
     # This comes first, because a frozen attempt may hold the run's row.
     ledger.engine.end_sessions(run_tag(run_id))
     with ledger.transaction() as tx:
         run = tx.ledger.runs.lock(run_id)
         ended = end_run(tx, run, status, reason) if run else None
+        stored = ended or tx.ledger.runs.get(run_id)
     drop_stale_staging(config, ledger)
+    if stored and stored.cause == Cause.BACKFILL and stored.next_run:
+        return stop_run(config, ledger, stored.next_run, status, reason) or ended
     return ended
 
 
@@ -31,6 +35,20 @@ def cancel(config: Config, pipeline: str) -> list[Run]:
     # The newest goes first, so that a waiting run does not start when the one before it ends.
     stopped = [stop_run(config, ledger, run.id, Status.CANCELLED, "Cancelled by hand.") for run in reversed(running)]
     return [run for run in stopped if run]
+
+
+def give_up_backfill(config: Config, pipeline: str) -> bool:
+    """Makes a failed backfill a cancelled one, which health does not report. Says whether there was one."""
+    ledger = ledger_of(config, pipeline)
+    if pipeline not in config.pipelines or not ledger.exists():
+        return False
+    with ledger.transaction() as tx:
+        owner = owner_of(config, tx.destination, pipeline)
+        state = tx.ledger.states.lock(owner.pipeline, owner.destination)
+        if state.backfill is None or state.backfill.stopped != Status.FAILED:
+            return False
+        tx.ledger.states.update(state, backfill=state.backfill.stopping(Status.CANCELLED, None))
+    return True
 
 
 def set_paused(config: Config, pipeline: str, paused: bool) -> None:

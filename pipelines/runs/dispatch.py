@@ -162,6 +162,9 @@ def _parents(config: Config, request: RunRequest) -> list[Run]:
 
 
 def _failed_parent(run: Run, parents: list[Run]) -> Run | None:
+    if run.cause == Cause.BACKFILL:
+        # A period only lets other runs go first.
+        return None
     harmless = [Status.RUNNING, Status.SUCCEEDED]
     if run.cause == Cause.SCHEDULE:
         # Skipping this run would use up its slot, so only a real failure may cause that. The list has every ancestor.

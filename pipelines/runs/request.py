@@ -13,6 +13,7 @@ class Cause(StrEnum):
     SCHEDULE = "schedule"
     RETRY = "retry"
     REPLAY = "replay"
+    BACKFILL = "backfill"
 
 
 @dataclass(frozen=True)

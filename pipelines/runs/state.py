@@ -21,6 +21,7 @@ from pipelines.ledger.pipeline_state import RunSummary
 from pipelines.ledger.run_states import RunStates
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.operation import ChunkResult, PlanResult, PublishResult
+from pipelines.runs.request import Cause
 
 # A run keeps these parts of its outcome when it starts again. The others were counted from rows that it reads anew.
 _KEPT_AT_RESTART = ("retries", "warnings", "catchUp")
@@ -155,6 +156,8 @@ def end_run(tx: Transaction, run: Run, status: Status, error: str | None = None)
     message = error and f"{run.pipeline}: {error}"
     ended = _change(tx, run, list(Stage), status=status, ended_at=tx.ledger.now(), error=message)
     tx.ledger.states.update(state, summary=vars(summary.after(ended)))
+    if run.cause == Cause.BACKFILL and state.backfill and status is not Status.SUCCEEDED:
+        tx.ledger.states.update(state, backfill=state.backfill.stopping(status, error))
     return tx.ledger.runs.with_members([ended])[0]
 
 

@@ -26,6 +26,7 @@ SUBCOMMANDS = {
     "plan": ("plan", "Show a run's window, parameter values, chunks and SQL."),
     "schema": ("check", "Print the config's JSON Schema, for editors."),
     "sync": ("runs", "Sync tables or groups now, parents first."),
+    "backfill": ("backfill", "Load a table's history one period after another. It goes on where it stopped."),
     "verify": ("runs", "Compare tables with their sources, value by value."),
     "ingest": ("runs", "Load a feed's new files from the inbox, each exactly once."),
     "export": ("runs", "Write a table to CSV or Parquet, as one file or by month."),

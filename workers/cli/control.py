@@ -64,7 +64,9 @@ def cancel(pipeline: common.PipelineArgument, as_json: common.JsonOption = False
             show_json(run_report(run))
         else:
             show(f"{run.error} ({run.mode} run {run.id})")
-    if not stopped:
+    if control.give_up_backfill(config, pipeline):
+        say(f"{pipeline}: its failed backfill is given up. The periods that it loaded stay.")
+    elif not stopped:
         say(f"{pipeline} has no run to cancel.")
 
 
@@ -76,6 +78,7 @@ def retry(
 ) -> None:
     config = load_config()
     options = DispatchOptions(local, no_wait, as_json)
+    options.check()
     pipeline = config.entry(pipeline)
     request = retry_request(config, pipeline, local=options.local)
     if request.table in config.groups:

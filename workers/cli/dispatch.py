@@ -46,6 +46,10 @@ class DispatchOptions:
     def local(self) -> bool:
         return self.force_local or not broker.is_set()
 
+    def check(self) -> None:
+        if self.local and self.no_wait:
+            raise UsageError(f"--no-wait needs workers. Set {broker.URL_VARIABLE}, and do not pass --local.")
+
 
 class Fleet:
     """Sends runs to the workers, and waits for them."""
@@ -86,6 +90,8 @@ class Fleet:
                 say(f"{error} Still waiting.")
                 time.sleep(_GRACE_SECONDS)
             picked_up = picked_up or any(progress.run.stage != Stage.WAITING for progress in display.running.values())
+            # The runs of a chain may each be over between two looks.
+            picked_up = picked_up or any(run.next_run for run in display.ended.values())
             waited = time.monotonic() - sent
             if picked_up or waited < _GRACE_SECONDS or not display.running:
                 continue
@@ -108,10 +114,9 @@ class Fleet:
 
 def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptions) -> NoReturn:
     """Ends the command with the exit code that the runs call for."""
-    if options.local and options.no_wait:
-        raise UsageError(f"--no-wait needs workers. Set {broker.URL_VARIABLE}, and do not pass --local.")
+    options.check()
     requested = {request.table for request in requests}
-    requests = [replace(request, waits=_must_wait(config, request.table, requested)) for request in requests]
+    requests = [replace(one, waits=one.waits or _must_wait(config, one.table, requested)) for one in requests]
     by_pipeline = {request.table: spec_for(config, request) for request in requests}
     with loading():
         for spec in by_pipeline.values():
@@ -151,6 +156,14 @@ def _interruptible(config: Config, runs: Sequence[Run], fleet: Fleet | None) -> 
         else:
             abandon(config, runs, interruption)
         raise
+
+
+def follow_on_workers(config: Config, run: Run, options: DispatchOptions) -> NoReturn:
+    """Waits for a run that an earlier command has sent, and for those that follow it."""
+    if options.no_wait:
+        report_run(run, options.as_json)
+        raise typer.Exit(Exit.DONE)
+    raise typer.Exit(_exit_code(_follow(config, [run], Fleet(config), None, options), options))
 
 
 def _load_code(config: Config, spec: RunSpec, options: DispatchOptions) -> None:

@@ -16,7 +16,9 @@ from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.monitoring.groups import merged_warnings, table_lines
 from pipelines.monitoring.progress import Progress, describe, progress_of
 from pipelines.monitoring.reports import run_report, sample_lines, summary
-from pipelines.runs.request import connections_of
+from pipelines.operations.request import Request
+from pipelines.operations.sync.backfill.stepping import period_of
+from pipelines.runs.request import Cause, connections_of
 from workers.cli.output import say, show, show_json
 
 if TYPE_CHECKING:
@@ -30,7 +32,8 @@ def report_run(run: Run, as_json: bool) -> None:
     if as_json:
         show_json(run_report(run))
     elif run.is_running:
-        show(f"{run.pipeline}: {run.mode} run {run.id} was sent to the workers.")
+        kind = run.cause if run.cause == Cause.BACKFILL else run.mode
+        show(f"{run.pipeline}: {kind} run {run.id} was sent to the workers.")
     elif run.status == Status.SUCCEEDED:
         show("\n".join([summary(run), *(table_lines(run) if run.is_group else sample_lines(run))]))
     if not as_json:
@@ -40,6 +43,9 @@ def report_run(run: Run, as_json: bool) -> None:
         say(f"{run.pipeline}: warning: {warning}")
     if run.error:
         say(f"{run.error}{' This run was skipped.' if run.status == Status.SKIPPED else ''}")
+    if run.cause == Cause.BACKFILL and run.status in (Status.FAILED, Status.CANCELLED) and run.request:
+        stopped = f"The backfill stopped at {period_of(Request.of(run))}"
+        say(f"{run.pipeline}: {stopped}. The same command, or `tablesync retry {run.pipeline}`, goes on.")
 
 
 def _with_whole_members(tx: Transaction, run: Run) -> Run:

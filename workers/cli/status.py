@@ -14,15 +14,17 @@ from pipelines.ledger.pipeline_state import ROW_COUNTS
 from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
 from pipelines.monitoring.alerts import send_alerts
+from pipelines.monitoring.backfill import BackfillStatus
 from pipelines.monitoring.groups import merged_warnings, result_of, stands_out
+from pipelines.monitoring.health import advice_if_incomplete
 from pipelines.monitoring.logs import unused_slots
 from pipelines.monitoring.progress import describe
 from pipelines.monitoring.status import statuses
 from pipelines.monitoring.table_status import NEVER_RUN, PARTLY_LOADED, TableStatus
 from pipelines.operations.request import Request
 from pipelines.operations.retry import replay_of
-from pipelines.operations.sync.completeness import advice
 from pipelines.runs.owners import with_members
+from pipelines.runs.request import Cause
 from workers.cli import common
 from workers.cli.dispatch import DispatchOptions, dispatch
 from workers.cli.output import Exit, say, show, show_json
@@ -99,8 +101,9 @@ def _notes(config: Config, found: list[TableStatus]) -> list[str]:
         if row.members:
             notes += _group_notes(row)
         elif row.completeness.reason:
-            remedy = advice(row.pipeline, config.entries[row.pipeline], row.completeness)
-            notes.append(f"{row.pipeline}: {row.completeness.reason} {remedy}")
+            notes.append(f"{row.pipeline}: {row.completeness.reason} {advice_if_incomplete(config, row)}".strip())
+        if row.backfill and _is_news(row.backfill, row):
+            notes.append(f"{row.pipeline}: {row.backfill.text} {row.backfill.advice}".strip())
     for row in found:
         for report in row.schema_reports:
             seen = reports.relative(report["seenAt"])
@@ -112,6 +115,13 @@ def _notes(config: Config, found: list[TableStatus]) -> list[str]:
             files = counted(row.failed_files, "file")
             notes.append(f"{row.pipeline}: {files} set aside. `tablesync files --status FAILED` says why.")
     return list(dict.fromkeys([*notes, *(row.error for row in found if row.error)]))
+
+
+def _is_news(backfill: BackfillStatus, table: TableStatus) -> bool:
+    """The note on an incomplete table covers its first load, and an ordinary run ends the interest in a stopped one."""
+    is_last_run = table.last_run is not None and table.last_run.cause == Cause.BACKFILL
+    is_open = backfill.is_running or (is_last_run and backfill.state != "finished")
+    return backfill.has_failed or (is_open and not table.first_load)
 
 
 def _group_notes(group: TableStatus) -> Iterator[str]:
@@ -154,7 +164,7 @@ def _run_row(config: Config, run: Run) -> list[str | int]:
         run.id[:8],
         started,
         f"{run.pipeline} (in {group})" if group else run.pipeline,
-        run.mode,
+        run.cause if run.cause == Cause.BACKFILL else run.mode,
         run.status,
         took,
         *counts,

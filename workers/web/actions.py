@@ -58,7 +58,8 @@ def _cancel(config: Config, name: str) -> str:
     stopped = control.cancel(config, name)
     if any(run.is_group for run in stopped):
         return f"{whole_group(config, name)} is stopped."
-    return f"{name}: cancelled." if stopped else f"{name} has no run to cancel."
+    is_given_up = control.give_up_backfill(config, name)
+    return f"{name}: cancelled." if stopped or is_given_up else f"{name} has no run to cancel."
 
 
 def _pause(config: Config, name: str, paused: bool) -> str:

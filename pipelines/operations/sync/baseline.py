@@ -45,6 +45,7 @@ def baseline(config: Config, name: str, at: datetime) -> datetime:
                 config_id=owner.config_id,
                 watermark=watermark,
                 full_load_at=tx.ledger.now(),
+                backfill=state.backfill and state.backfill.superseded(),
                 summary=vars(replace(RunSummary.of(tx.ledger.runs, state, owner), failing={})),
                 **_record_tables(config, tx, state, tables.get(owner.pipeline, [])),
             )

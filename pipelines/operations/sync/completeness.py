@@ -12,6 +12,7 @@ from pipelines.config.models import Entry, PipelineConfig, TableEntry
 from pipelines.config.modes import SyncMode
 from pipelines.config.validation import uses_window
 from pipelines.destinations.table_condition import EMPTIED, TableCondition
+from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.pipeline_state import PipelineState, WatermarkBasis
 from pipelines.operations.sync.fingerprint import MASS_WINDOW, differences, mass_offset
 from pipelines.runs.owners import config_id
@@ -55,7 +56,7 @@ def assess(
 ) -> Completeness:
     """Says what the table lacks. `entry` is a pipeline, or a feed, which has no fingerprint and no window."""
     pipeline = entry if isinstance(entry, PipelineConfig) else None
-    if pipeline and _needs_parameters(pipeline):
+    if pipeline and needs_parameters(pipeline):
         # Whoever passes the parameters decides what the table should hold.
         return Completeness(is_unloaded=not state.has_published)
     if not state.has_published:
@@ -93,6 +94,16 @@ def _loss_since(basis: WatermarkBasis, table: TableCondition) -> Completeness | 
     if loss is None or basis.generations.get(str(table.name), 0) >= table.generation:
         return None
     return Completeness(f"{table.name} {loss.cause} after its last load.", lost_every_row=loss.is_total)
+
+
+def why_periods_are_lost(backfill: Backfill, fingerprint: dict[str, str], table: TableCondition) -> str | None:
+    """Says why the table does not hold what its backfills have loaded, if it does not."""
+    if not backfill.loaded:
+        return None
+    if table.last_loss and table.generation > backfill.generation:
+        return f"{table.name} {table.last_loss.cause}."
+    changed = differences(backfill.fingerprint, fingerprint)
+    return f"The pipeline's {' and '.join(changed)} changed." if changed else None
 
 
 def is_in_future(moment: datetime, now: datetime) -> bool:
@@ -154,7 +165,7 @@ def complete_basis(entry: Entry, fingerprint: dict[str, str]) -> WatermarkBasis:
     return WatermarkBasis(fingerprint, None if offset is None else -offset.total_seconds())
 
 
-def _needs_parameters(pipeline: PipelineConfig) -> bool:
+def needs_parameters(pipeline: PipelineConfig) -> bool:
     return any(one.source == "runtime" and one.value is None for one in pipeline.source.parameters.values())
 
 

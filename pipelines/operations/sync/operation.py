@@ -71,6 +71,11 @@ class Sync(Operation):
         return method_for(attempt.config, self.spec).load_chunk(attempt, begin)
 
     def table_publish(self, attempt: Attempt) -> TablePublish:
+        if self.spec.is_period:
+            # No other run needs this code.
+            from pipelines.operations.sync.backfill.publish import PeriodPublish
+
+            return PeriodPublish(attempt, self.spec)
         return LoadPublish(attempt, self.spec)
 
     def publish(self, attempt: Attempt, begin: Begin) -> PublishResult:

@@ -58,8 +58,9 @@ class LoadPublish(TablePublish):
             refuse_shortfall(tx, run, spec, plan)
             self._staged = staged = _staged_rows(session, run, load)
             mode, flag_column = spec.mode, spec.flag_column
-            if load.replayed:
+            if load.replayed or spec.is_period:
                 mode = keeping_newer_rows(session.dialect, mode, load.mapping)
+            if load.replayed:
                 # A replayed row was read long ago, and may have left the source unless deletes close rejects.
                 flag_column = flag_column if self._finds_deletes else None
             self.writer = Publisher(

@@ -16,6 +16,7 @@ from pipelines.errors import SyncError
 from pipelines.ledger import Ledger
 from pipelines.ledger.pipeline_state import PipelineState
 from pipelines.operations.request import CatchUp
+from pipelines.operations.sync.backfill.stepping import Stepping, period_of, window_of
 from pipelines.operations.sync.completeness import (
     Completeness,
     assess,
@@ -24,6 +25,7 @@ from pipelines.operations.sync.completeness import (
     mass_rewrites_rows,
     reload_advice,
     reloads_on_change,
+    why_periods_are_lost,
 )
 from pipelines.operations.sync.fingerprint import DATABASE, differences, fingerprint_of, mass_offset
 from pipelines.operations.sync.known_schema import KnownSchema
@@ -68,6 +70,8 @@ class Scope:
     position: dict[str, Any] | None = None
     # The method has settled this before anything was read. It may be the position that the publish stores.
     next_position: dict[str, Any] | None = None
+    # The run is the first period of a first load, and notes where the source stands.
+    sets_anchor: bool = False
 
 
 @dataclass(frozen=True)
@@ -98,7 +102,7 @@ def make_scope(config: Config, ledger: Ledger, asked: LoadSpec) -> tuple[LoadSpe
     # A full load that keeps old rows, and whose window starts after the watermark, leaves a gap for the next run.
     starts_after_watermark = watermark is not None and start is not None and start > watermark
     leaves_gap = starts_after_watermark and not spec.replaces_everything
-    return spec, Scope(
+    scope = Scope(
         found.now,
         zone,
         window,
@@ -111,6 +115,23 @@ def make_scope(config: Config, ledger: Ledger, asked: LoadSpec) -> tuple[LoadSpe
         was_intact=found.table.new_loss is None,
         known_schema=None if spec.is_feed else _known_schema(found),
         position=None if request.catch_up or request.mode is SyncMode.MASS else _position(spec, found),
+    )
+    return spec, _for_period(config, spec, scope, found) if spec.is_period else scope
+
+
+def _for_period(config: Config, spec: LoadSpec, scope: Scope, found: _Findings) -> Scope:
+    # Each period has the config of the first, which must not go on writing rows after an edit.
+    today = config.pipelines.get(spec.request.table)
+    if today and (changed := differences(found.fingerprint, fingerprint_of(config, today))):
+        raise SyncError(f"The pipeline's {' and '.join(changed)} changed during the backfill.")
+    period, backfill = period_of(spec.request), found.state.backfill
+    assert backfill is not None
+    has_anchor = backfill.anchor and not why_periods_are_lost(backfill, found.fingerprint, found.table)
+    return replace(
+        scope,
+        window=window_of(period, scope.zone),
+        values=Stepping.of(spec.pipeline).values(period, found.now, scope.zone),
+        sets_anchor=backfill.is_first_load and not has_anchor,
     )
 
 

@@ -6,6 +6,7 @@ from datetime import timedelta
 
 from pipelines.config import verify_settings
 from pipelines.config.changes import AnyChanges
+from pipelines.config.checks import RowCountCheckConfig
 from pipelines.config.lifecycle import TableFeedConfig
 from pipelines.config.models import DestinationConfig, ModeConfig, PipelineConfig, ScriptConfig, TableEntry
 from pipelines.config.modes import CheckMode, SyncMode
@@ -16,6 +17,7 @@ from pipelines.ledger import Transaction
 from pipelines.ledger.pipeline_state import PipelineState
 from pipelines.ledger.runs import Run
 from pipelines.operations.request import Request, moves_files, stored_entry
+from pipelines.operations.sync.backfill.stepping import Stepping
 from pipelines.runs.request import Cause, RunSpec
 
 
@@ -50,6 +52,10 @@ class LoadSpec:
     @property
     def is_check(self) -> bool:
         return isinstance(self.request.mode, CheckMode)
+
+    @property
+    def is_period(self) -> bool:
+        return self.request.cause is Cause.BACKFILL
 
     @property
     def reads_a_database(self) -> bool:
@@ -112,6 +118,8 @@ def pipeline_spec(request: Request, pipeline: PipelineConfig) -> LoadSpec:
     spec = LoadSpec(request, pipeline, pipeline.source, query, pipeline.transformers, mode, destination)
     if request.cause is Cause.REPLAY:
         return _as_replay(spec, ever_purges=any(pipeline.mode(one).pre_purge for one in SyncMode))
+    if spec.is_period:
+        return _as_period(spec)
     return _as_catch_up(spec, merges=request.catch_up.merges) if request.catch_up else spec
 
 
@@ -131,6 +139,20 @@ def _as_replay(spec: LoadSpec, *, ever_purges: bool) -> LoadSpec:
     # A refresh kept the last good version of a rejected row, so appending the row would double its key.
     must_merge = ever_purges and spec.destination.match_columns
     return _without_purge(spec, {"type": "bulkMerge"} if must_merge else {})
+
+
+def _as_period(spec: LoadSpec) -> LoadSpec:
+    pipeline = spec.pipeline
+    # A later period may hold the newer version of a key.
+    merging = _without_purge(spec, {"type": "bulkMerge"}) if spec.destination.newest_by else None
+    spec = replace(merging or _as_catch_up(spec, merges=True), query=Stepping.of(pipeline).query)
+    if spec.request.max_date is None:
+        return spec
+    # The table has its least number of rows only after the last period, and a period takes none away.
+    checks = [
+        one.model_copy(update={"min": 0}) if isinstance(one, RowCountCheckConfig) else one for one in pipeline.checks
+    ]
+    return replace(spec, entry=pipeline.model_copy(update={"checks": checks}))
 
 
 def _as_catch_up(spec: LoadSpec, *, merges: bool) -> LoadSpec:

@@ -2,22 +2,25 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from datetime import datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 from pipelines.common.codec import encode
 from pipelines.common.sql_lexer import Sql
 from pipelines.config.modes import SyncMode
+from pipelines.config.validation import uses_window
 from pipelines.destinations.merge import Counts
 from pipelines.destinations.table_condition import (
     DROPPED,
     TRUNCATED,
+    TableCondition,
     condition_of,
     probe_tables,
     record_table,
     was_dropped_by_script,
 )
 from pipelines.ledger import Transaction
+from pipelines.ledger.backfill import Period
 from pipelines.ledger.pipeline_state import PipelineState, WatermarkBasis
 from pipelines.ledger.table_records import Loss
 from pipelines.operations.sync.changes import method_for
@@ -28,6 +31,7 @@ from pipelines.operations.sync.completeness import (
     complete_basis,
     mass_rewrites_rows,
     reloads_on_change,
+    why_periods_are_lost,
 )
 from pipelines.operations.sync.fingerprint import MASS_WINDOW, fingerprint_of
 from pipelines.operations.sync.known_schema import COLUMN_TYPES, KnownSchema
@@ -56,6 +60,19 @@ class Watermark:
         self._fingerprint = plan.scope.fingerprint or {}
         if plan.scope.fingerprint is None and not self._spec.is_feed:
             self._fingerprint = fingerprint_of(attempt.config, self._spec.pipeline)
+
+    @property
+    def table(self) -> TableCondition:
+        """Gives the table as it was before this publish."""
+        return self._table
+
+    def scripts_removed_every_row(self, counts: Counts) -> bool:
+        """Says whether the rows that the last publish left are gone by this run's scripts, or by that one's."""
+        table = self._table
+        if not table.is_empty:
+            return self._script_emptied_table(counts)
+        had_rows = bool(table.record and table.record.first_rows) or was_dropped_by_script(table.record)
+        return had_rows and table.new_loss is None
 
     def after_load(self, counts: Counts, staged_rows: int, held: Sequence[str], *, is_untouched: bool = False) -> None:
         """`held` describes the rows that stay although they may have left the source.
@@ -95,6 +112,22 @@ class Watermark:
             full_load_at=full_load_at,
             basis=replace(basis, generations=generations, schema=self._schema_after(state, is_complete=not basis.gap)),
         )
+        if state.backfill and not spec.is_period:
+            purged = spec.mode.pre_purge and (spec.replaces_everything or is_full_load or spec.request.is_narrowed)
+            self._update_backfill(state, max(generations.values()), is_complete=not basis.gap, removed_rows=purged)
+
+    def _update_backfill(self, state: PipelineState, generation: int, *, is_complete: bool, removed_rows: bool) -> None:
+        """Keeps the record of the loaded periods true after a run of another kind."""
+        assert state.backfill is not None
+        backfill, spec, start = state.backfill, self._spec, self._plan.scope.window.start
+        is_lost = why_periods_are_lost(backfill, self._fingerprint, self._table)
+        if is_lost or (removed_rows and spec.request.is_narrowed):
+            backfill = backfill.emptied()
+        elif removed_rows and start and uses_window(spec.pipeline, SyncMode.MASS):
+            backfill = backfill.without(Period(date.min, start.date() + timedelta(days=1)))
+        backfill = replace(backfill.superseded() if is_complete else backfill, generation=generation)
+        if backfill != state.backfill:
+            self._tx.ledger.states.update(state, backfill=backfill)
 
     def after_check(self, counts: Counts, *, matches_source: bool) -> None:
         """A repair that leaves no difference has made the table complete. A deletes run proves nothing."""
@@ -104,7 +137,10 @@ class Watermark:
             self._record_forced_deletes(added)
             return
         record = record_table(self._tx, self._table, added=added)
-        if not (matches_source and reads_everything(self._spec)):
+        is_complete = matches_source and reads_everything(self._spec)
+        if (is_complete or counts.deleted) and (state := self._lock_state()[0]).backfill:
+            self._update_backfill(state, record.generation, is_complete=is_complete, removed_rows=bool(counts.deleted))
+        if not is_complete:
             if self._spec.changes and (state := self._lock_state()[0]).basis:
                 basis = replace(state.basis, position=self._position_kept(state, counts))
                 self._tx.ledger.states.update(state, basis=basis)

@@ -14,9 +14,10 @@ from pipelines.engines.activity import Activity
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Finding
 from pipelines.engines.source import Reader, Statement
-from pipelines.errors import SyncError, UsageError
+from pipelines.errors import SyncError
 from pipelines.ledger import Transaction, ledger_for
 from pipelines.ledger.runs import Run
+from pipelines.operations.sync.backfill.stepping import Stepping, full_load_values
 from pipelines.operations.sync.changes.cursor_column import CursorColumn, CursorKind, Value
 from pipelines.operations.sync.changes.cursor_gaps import gaps_below, into_gaps
 from pipelines.operations.sync.changes.cursor_position import CursorPosition, advance, possible_writers
@@ -69,6 +70,9 @@ class Cursor(ChangeMethod):
         return scope if self.spec.request.is_narrowed or self._scripts_come_first else self._surveyed(scope)
 
     def start(self, attempt: Attempt, scope: Scope) -> Scope:
+        if scope.sets_anchor:
+            whole = replace(scope, values=full_load_values(self.spec.pipeline, scope.planned_at, scope.zone))
+            return replace(self._surveyed(whole), values=scope.values)
         if self.spec.request.is_narrowed or scope.next_position:
             return scope
         scope = self._surveyed(scope)
@@ -135,6 +139,8 @@ class Cursor(ChangeMethod):
         return scope.next_position["obstacle"] if scope.next_position else None
 
     def plan_rows(self, planner: Planner, scope: Scope) -> ChunkedPlan:
+        if self.spec.is_period:
+            return planner.plan_rows(*self._in_period(scope))
         if self.spec.request.is_narrowed:
             return planner.plan_rows(*self._between_dates(scope))
         if scope.next_position is None:
@@ -159,6 +165,12 @@ class Cursor(ChangeMethod):
         request, taken = self.spec.request, {one.source for one in self.spec.source.parameters.values()}
         return request.min_date if "offset" not in taken else None, request.max_date if "until" not in taken else None
 
+    def _in_period(self, scope: Scope) -> tuple[LoadSpec, Scope]:
+        if not Stepping.of(self.spec.pipeline).by_cursor:
+            return self.spec, scope
+        queries = CursorQueries(self.config, self.spec, scope)
+        return self._reading(scope, queries.in_period(queries.describe(), scope.window))
+
     def _between_dates(self, scope: Scope) -> tuple[LoadSpec, Scope]:
         start, end = self._own_dates()
         if not (start or end):
@@ -166,9 +178,7 @@ class Cursor(ChangeMethod):
         queries = CursorQueries(self.config, self.spec, scope)
         described = queries.describe()
         column = described.column
-        if not column.is_date:
-            flag = "--min-date" if start else "--max-date"
-            raise UsageError(f'{flag} needs a cursor that is a date, but column "{column.name}" is a {column.kind}.')
+        described.require_date("--min-date" if start else "--max-date")
         low, high = (moment and column.bound_at(moment) for moment in (start, end))
         return self._reading(scope, queries.between(described.query, column, low, high, with_nulls=False))
 

@@ -9,12 +9,13 @@ from typing import Any, Literal
 from pipelines.common.sql_lexer import Sql
 from pipelines.config.changes import CursorChanges
 from pipelines.config.config import Config
+from pipelines.config.parameters import Window
 from pipelines.config.sources import SourceConfig
 from pipelines.engines.deadline import timed_reader
 from pipelines.engines.registry import engine_for
 from pipelines.engines.source import Reader, ReadRequest, Statement
 from pipelines.engines.sql.wrapping import Wrapping
-from pipelines.errors import SyncError, TransientError
+from pipelines.errors import SyncError, TransientError, UsageError
 from pipelines.operations.sync.changes.cursor_column import CursorColumn, CursorKind, Value, find_column
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.sources import query_to_store, source_for
@@ -35,6 +36,11 @@ class Described:
     # For a date, these are the source's clock and how far a standby may be behind it.
     now: datetime
     lag: timedelta = timedelta()
+
+    def require_date(self, wanted_by: str) -> None:
+        name, kind = self.column.name, self.column.kind
+        if not self.column.is_date:
+            raise UsageError(f'{wanted_by} needs a cursor that is a date, but column "{name}" is a {kind}.')
 
 
 class CursorQueries:
@@ -141,15 +147,24 @@ class CursorQueries:
                 "as a cursor must. Fix the value, convert the column in the query, or choose another."
             )
 
-    def _within(self, column: CursorColumn, low: Any, high: Any) -> Statement:
-        """Both ends count, and None is no end. The column stands bare, so that the source can use its index."""
-        ends = [(">=", "tablesync_from", low), ("<=", "tablesync_to", high)]
+    def _within(self, column: CursorColumn, low: Any, high: Any, up_to: str = "<=") -> Statement:
+        """None is no end. The column stands bare, so that the source can use its index."""
+        ends = [(">=", "tablesync_from", low), (up_to, "tablesync_to", high)]
         parts = [self._engine.comparison(self._column(column), *end) for end in ends if end[2] is not None]
         arguments = {key: value for part in parts for key, value in part.arguments.items()}
         return Statement(" AND ".join(part.text for part in parts), arguments)
 
-    def between(self, query: str, column: CursorColumn, low: Any, high: Any, *, with_nulls: bool) -> Statement:
-        within = self._within(column, low, high)
+    def in_period(self, described: Described, window: Window) -> Statement:
+        """A backfill's period leaves out its end. The one that has no end also takes the rows without a date."""
+        described.require_date("A backfill")
+        column = described.column
+        low, high = (moment and column.bound_at(moment) for moment in (window.start, window.end))
+        return self.between(described.query, column, low, high, with_nulls=high is None, up_to="<")
+
+    def between(
+        self, query: str, column: CursorColumn, low: Any, high: Any, *, with_nulls: bool, up_to: str = "<="
+    ) -> Statement:
+        within = self._within(column, low, high, up_to)
         condition = within.text
         if with_nulls:
             no_value = self._engine.no_date if column.is_date else "{0} IS NULL"

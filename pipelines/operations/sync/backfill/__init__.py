@@ -1,0 +1,1 @@
+"""A backfill: a chain of ordinary syncs, each over one period."""

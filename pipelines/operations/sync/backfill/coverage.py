@@ -1,0 +1,108 @@
+"""Asks the source whether the loaded periods hold every row that a full load would read."""
+
+from contextlib import closing
+from dataclasses import dataclass, replace
+from datetime import date, datetime
+from functools import cached_property
+from typing import Any
+
+from pipelines.common.names import counted
+from pipelines.common.sql_lexer import Sql
+from pipelines.config.config import Config
+from pipelines.config.modes import SyncMode
+from pipelines.config.parameters import Window
+from pipelines.engines.deadline import timed_reader
+from pipelines.engines.registry import engine_for
+from pipelines.engines.source import ReadRequest
+from pipelines.engines.sql.wrapping import Wrapping
+from pipelines.ledger.backfill import Backfill, LoadedPeriod, Period, outside
+from pipelines.operations.sync.backfill.stepping import Stepping, full_load_start, full_load_values, window_of
+from pipelines.operations.sync.changes.cursor_query import CursorQueries, Described
+from pipelines.operations.sync.scope import Scope
+from pipelines.operations.sync.sources import DEFAULT_BATCH_ROWS, query_to_store, source_for
+from pipelines.operations.sync.spec import LoadSpec
+
+# Old systems write 0, 0001-01-01, 1753-01-01 or 1900-01-01 for no date.
+_NO_DATE = Period(date.min, date(1900, 1, 2))
+
+
+@dataclass(frozen=True)
+class Coverage:
+    # It was found for these periods.
+    loaded: tuple[LoadedPeriod, ...]
+    # This sentence says which rows lie outside them.
+    lacks: str | None = None
+    # These have more rows than were read from them.
+    grown: tuple[Period, ...] = ()
+
+
+class SourceCounts:
+    def __init__(self, config: Config, spec: LoadSpec, now: datetime) -> None:
+        self._config, self._spec, self._now = config, spec, now
+        self._stepping, self._engine = Stepping.of(spec.pipeline), engine_for(config, spec.source.connection)
+        zone = config.timezone(spec.source.connection)
+        self._scope = Scope(now, zone, Window(None, None), full_load_values(spec.pipeline, now, zone), moves_mark=False)
+
+    def check_cursor(self) -> None:
+        """Leaves it to the plan if a script comes first, which may create what the query reads."""
+        if all(script.transaction for script in self._spec.pre_scripts):
+            self._described.require_date("a backfill")
+
+    def coverage(self, backfill: Backfill) -> Coverage:
+        assert backfill.anchor is not None
+        start = None if self._stepping.by_cursor else full_load_start(self._spec.pipeline, self._now, self._scope.zone)
+        history = Period(start.date() if start else _NO_DATE.end, backfill.anchor.history_until)
+        for gap in outside(history, backfill.covered):
+            # A query may give the rows on a boundary, or those without a date, for any period.
+            edge = gap.end if gap.start == history.start else gap.start
+            if (rows := self._in_period(gap)) and (rows := rows - self._in_period(Period(edge, edge))) > 0:
+                shown = Period(date.min, gap.end) if gap.start == _NO_DATE.end else gap
+                return Coverage(backfill.loaded, f"The source has {counted(rows, 'row')} in {shown}.")
+        if (undated := self._beyond_any_period()) > 0:
+            return Coverage(backfill.loaded, f"A full load reads {counted(undated, 'row')} that no period selects.")
+        read = dict(backfill.loaded)
+        if start is None:
+            read.setdefault(_NO_DATE, 0)
+        # A row whose date has moved from a period that was still to come into one that was loaded is in neither.
+        return Coverage(backfill.loaded, grown=tuple(one for one, rows in read.items() if self._in_period(one) > rows))
+
+    @cached_property
+    def _described(self) -> Described:
+        return CursorQueries(self._config, self._spec, self._scope).describe()
+
+    @cached_property
+    def _query(self) -> str:
+        return self._as_stored(self._spec)
+
+    def _as_stored(self, spec: LoadSpec) -> str:
+        with closing(source_for(self._config, spec, self._scope)) as source:
+            source.columns()
+            return query_to_store(spec, source)
+
+    def _in_period(self, period: Period) -> int:
+        zone = self._scope.zone
+        values = self._stepping.values(period, self._now, zone)
+        if not self._stepping.by_cursor:
+            return self._count(self._query, values)
+        queries = CursorQueries(self._config, self._spec, self._scope)
+        statement = queries.in_period(self._described, window_of(period, zone))
+        return self._count(statement.text, {**values, **statement.arguments})
+
+    def _beyond_any_period(self) -> int:
+        """Where only the incremental load's query has the dates, that of the full load also gives rows without one."""
+        if self._stepping.mode is SyncMode.MASS:
+            return 0
+        full_load = self._as_stored(replace(self._spec, query=self._spec.pipeline.query_in(SyncMode.MASS)))
+        return self._count(full_load, self._scope.values) - self._count(self._query, self._scope.values)
+
+    def _count(self, text: str, values: dict[str, Any]) -> int:
+        """A procedure's rows can only be counted by reading them."""
+        query = Sql(text, self._engine.syntax)
+        if wrapping := Wrapping.of(query):
+            query = Sql(wrapping.select("COUNT(*) AS tablesync_rows"), self._engine.syntax)
+        timeout = getattr(self._spec.source, "command_timeout", 0)
+        with timed_reader(self._engine, ReadRequest(query, values, self._scope.zone, timeout)) as reader:
+            batches = reader.batches(reader.describe(), None, DEFAULT_BATCH_ROWS)
+            if wrapping is None:
+                return sum(map(len, batches))
+            return sum(int(value) for batch in batches for value in batch.column(0).to_pylist())

@@ -1,0 +1,75 @@
+"""A source table with a date, and what the tests of backfills do with it."""
+
+from datetime import date
+
+from pipelines.ledger.backfill import Backfill, PeriodLength
+from pipelines.monitoring.health import table_health
+from pipelines.operations.request import spec_for
+from pipelines.operations.sync.backfill.start import start_backfill
+from pipelines.runs.local import LocalRunner
+from pipelines.runs.submit import submit_run
+from tests.contract.writing import rows_of
+
+CURSOR = {"changes": {"type": "cursor", "column": "changed"}}
+HALF_OPEN = "changed >= :since AND changed < :until"
+# Two rows lie on boundaries of months.
+QUARTER = [
+    "2024-01-01 00:00:00",
+    "2024-01-31 23:59:59",
+    "2024-02-01 00:00:00",
+    "2024-02-29 12:00:00",
+    "2024-03-15 08:00:00",
+]
+
+
+class History:
+    def __init__(self, project, values=QUARTER, declared="timestamp"):
+        self.project, self.source, self.destination = project, project.source, project.destination
+        self.source.run(f"CREATE TABLE orders (id integer PRIMARY KEY, amount integer, changed {declared})")
+        for number, value in enumerate(values, 1):
+            self.insert(number, value)
+        self.by_cursor()
+
+    def insert(self, number, value):
+        literal = "NULL" if value is None else repr(value)
+        self.source.run(f"INSERT INTO orders VALUES ({number}, 0, {literal})")
+
+    def by_cursor(self, **settings):
+        self.project.pipeline(source=CURSOR, **settings)
+
+    def by_parameters(self, condition=HALF_OPEN, style=None, **settings):
+        parameters = {
+            "since": {"name": ":since", "format": style},
+            "until": {"name": ":until", "source": "until", "format": style},
+        }
+        settings = {"syncModes": {"incremental": {"minDtOffset": "-01:00:00"}}, **settings}
+        query = f"SELECT * FROM orders WHERE {condition}"
+        self.project.pipeline(query=query, source={"parameters": parameters}, **settings)
+
+    def start(self, start="2024-01-01", end="2024-04-01", step="month", **options):
+        asked = Backfill(date.fromisoformat(start), date.fromisoformat(end), PeriodLength(step))
+        return start_backfill(self.project.loaded(), "Orders", asked, local=True, **options)
+
+    def submit(self, request):
+        config = self.project.loaded()
+        return submit_run(config, spec_for(config, request), local=True)
+
+    def run(self, request):
+        return LocalRunner(self.project.loaded(), [self.submit(request)], concurrency=1, processes=False).run()
+
+    def backfill(self, *dates, **options):
+        runs = self.run(self.start(*dates, **options).request)
+        assert {run.status for run in runs} == {"succeeded"}, runs[-1].error
+        return runs
+
+    def ids(self):
+        return [number for (number,) in rows_of(self.destination, "orders", "id")]
+
+    def is_copy(self):
+        return rows_of(self.destination, "orders", "id, amount") == rows_of(self.source, "orders", "id, amount") != []
+
+    def health(self):
+        return table_health(self.project.loaded(), ["Orders"])[0]
+
+    def problems(self):
+        return {str(problem.kind): problem.text for problem in self.health().problems}
