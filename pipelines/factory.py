@@ -54,6 +54,8 @@ class PipelineResult:
     values_nulled: int = 0
     nulled_samples: tuple[dict[str, Any], ...] = ()
     checks: tuple[dict[str, Any], ...] = ()
+    # This says why an onSuccess hook failed. The run has succeeded all the same.
+    hook_error: str | None = None
 
     @property
     def success(self) -> bool:
@@ -80,6 +82,7 @@ class PipelineResult:
             values_nulled=run.values_nulled,
             nulled_samples=tuple(run.nulled.samples),
             checks=tuple(run.checks),
+            hook_error=(run.on_success or {}).get("error"),
         )
 
 
@@ -103,7 +106,7 @@ class Pipeline(_Closing):
     _spec: RunSpec
 
     def execute(self) -> PipelineResult:
-        """Runs to the end, in threads. A run that fails or is skipped is reported in the result, not raised."""
+        """Runs it and its hooks, in threads. A run that fails or is skipped is reported in the result, not raised."""
         try:
             submitted = submit_run(self._config, self._spec, local=True)
             [run] = LocalRunner(self._config, [submitted], processes=False).run()

@@ -19,6 +19,7 @@ from pipelines.monitoring.alerts import send_alerts
 from pipelines.monitoring.logs import keep_figures_fresh
 from pipelines.runs.cleanup import drop_stale_staging, drop_unused_checksums
 from pipelines.runs.dispatch import JobMessage
+from pipelines.runs.executor import execute_job
 from pipelines.runs.recovery import note_lost, recover, runs_for_workers, sweep_interval
 from tasks import broker, locks, presence, results
 from tasks.messages import BROKER_ERRORS, send, task_id
@@ -26,8 +27,36 @@ from tasks.sync import watched_config
 
 _LONGEST_PAUSE_SECONDS = 10
 _SECONDS_BETWEEN_CLEANUPS = 3600
+_MOST_HOOKS_AT_ONCE = 8
 
 log = logging.getLogger(__name__)
+
+
+class _HookThreads:
+    """Runs hooks in the worker's main process, so that a long one takes no process and no permit from the loads."""
+
+    def __init__(self) -> None:
+        self._room = threading.BoundedSemaphore(_MOST_HOOKS_AT_ONCE)
+        self._taken: set[JobMessage] = set()
+
+    def start(self, messages: list[JobMessage], worker: str) -> None:
+        for message in set(messages) - self._taken:
+            self._taken.add(message)
+            threading.Thread(target=self._run, args=(message, worker), name="hook", daemon=True).start()
+
+    def _run(self, message: JobMessage, worker: str) -> None:
+        try:
+            with self._room:
+                outcome = execute_job(watched_config.current(), message, worker=worker)
+            if outcome.worked and not outcome.run.is_running:
+                results.log_ending(outcome.run)
+        except (SyncError, *BROKER_ERRORS) as error:
+            log.warning("%s: the end of its hooks could not be recorded: %s", message.table, redact(str(error)))
+        finally:
+            self._taken.discard(message)
+
+
+_hook_threads = _HookThreads()
 
 
 def sweep(config: Config, connection: str, worker: str) -> None:
@@ -38,7 +67,7 @@ def sweep(config: Config, connection: str, worker: str) -> None:
     failure = None
     for run in runs_for_workers(config, ledger):
         try:
-            overdue += _recover_run(config, ledger, run)
+            overdue += _recover_run(config, ledger, run, worker)
         except SyncError as error:
             # The run's parent may be in a destination that is down. The other runs must still be recovered.
             failure = error
@@ -52,8 +81,11 @@ def sweep(config: Config, connection: str, worker: str) -> None:
         raise failure
 
 
-def _recover_run(config: Config, ledger: Ledger, run: Run) -> list[JobMessage]:
+def _recover_run(config: Config, ledger: Ledger, run: Run, worker: str) -> list[JobMessage]:
     recovery = recover(config, ledger, run)
+    if run.is_hook:
+        _hook_threads.start(recovery.due + recovery.overdue, worker)
+        return []
     send(recovery.due)
     if recovery.run.is_running and recovery.run.stage != Stage.WAITING:
         locks.RedisLocks(config).renew(recovery.run)

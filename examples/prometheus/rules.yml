@@ -31,6 +31,10 @@ groups:
         for: 2m
         labels: { severity: page }
         annotations: { summary: "The run of {{ $labels.table }} has stalled." }
+      - alert: TablesyncHookFailed
+        expr: tablesync_hook_failed == 1 or tablesync_group_hook_failed == 1
+        labels: { severity: page }
+        annotations: { summary: "A hook of {{ $labels.table }}{{ $labels.group }} failed. Run tablesync status." }
       - alert: TablesyncLogAtRisk
         expr: tablesync_log_at_risk == 1
         labels: { severity: page }

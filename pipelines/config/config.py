@@ -9,6 +9,7 @@ from pathlib import Path
 from pipelines.common import names
 from pipelines.config.alerts import AlertsConfig
 from pipelines.config.groups import GroupConfig
+from pipelines.config.hooks import HookConfig
 from pipelines.config.lifecycle import ArchiveConfig, ExportConfig, StorageConfig
 from pipelines.config.models import ConnectionConfig, Entry, PipelineConfig, Settings, TableEntry
 from pipelines.config.modes import CheckMode, Mode
@@ -76,6 +77,10 @@ class Config:
     def members_of(self, name: str) -> list[str]:
         """Gives nothing for an entry that is not a group."""
         return self.groups[name].pipelines if name in self.groups else []
+
+    def hooks_of(self, name: str) -> list[HookConfig]:
+        """Gives nothing for an export, an archive, or an entry that has left the config."""
+        return getattr(self.entries.get(name), "on_success", [])
 
     def own_schedules(self, name: str) -> dict[str, ScheduleConfig]:
         """Gives the schedules that start a run of this entry. Those that a member has from its group do not."""

@@ -10,6 +10,7 @@ from pipelines.common import names
 from pipelines.config import verify_settings
 from pipelines.config.base import Names
 from pipelines.config.checks import GroupChecks
+from pipelines.config.hooks import Hooks
 from pipelines.config.models import Entry, PipelineConfig
 from pipelines.config.modes import CheckMode
 from pipelines.config.schedule import SyncSchedules
@@ -29,6 +30,7 @@ class GroupConfig(Entry):
     schedule: SyncSchedules = {}
     checks: GroupChecks = []
     """Rules across the members' tables, as they would be published."""
+    on_success: Hooks = []
 
     _members: dict[str, PipelineConfig] = PrivateAttr(default_factory=dict)
 

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 from pipelines.config.auth import AuthConfig, refuse_auth_without_http
 from pipelines.config.base import Address, Model, Moment, Names, ObjectName, Secret, Secrets, Text, TypeName, written_as
 from pipelines.config.files import FileConfig, Separator
+from pipelines.config.hooks import Hooks
 from pipelines.config.models import DestinationConfig, Entry, LoadConfig, TableEntry
 from pipelines.config.schedule import ScheduleConfig
 
@@ -92,6 +93,7 @@ class Feed(FileEntry):
     """A file is taken only once a file of its name with this ending is there."""
     fetch: FetchConfig | None = None
     """Default: files are put in the inbox by other means."""
+    on_success: Hooks = []
 
 
 class TableFeedConfig(TableEntry, Feed):

@@ -19,6 +19,7 @@ from pipelines.config.base import (
 from pipelines.config.changes import AnyChanges
 from pipelines.config.checks import TableChecks
 from pipelines.config.default_modes import with_default_modes
+from pipelines.config.hooks import Hooks
 from pipelines.config.indexes import IndexEntry
 from pipelines.config.modes import CheckMode, Mode, SyncMode
 from pipelines.config.schedule import Hours, ScheduleConfig, SyncSchedules
@@ -288,6 +289,7 @@ class PipelineConfig(TableEntry):
     schedule: SyncSchedules = {}
     on_definition_change: Literal["warn", "reload"] = "warn"
     """What follows a change of the source, its query or the transformers: the table is incomplete, or is reloaded."""
+    on_success: Hooks = []
 
     @model_validator(mode="before")
     @classmethod

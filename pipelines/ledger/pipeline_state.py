@@ -259,6 +259,8 @@ class RunSummary:
     checks: dict[str, list[Any]] = field(default_factory=dict)
     # The id of the last load from the source, if it failed. A replay that succeeds says nothing about that.
     failed_load: str | None = None
+    # The fields of a FailedHooks, while its hooks have not all succeeded for its last load.
+    failed_hooks: dict[str, Any] | None = None
 
     @classmethod
     def of(cls, runs: Runs, state: PipelineState, owner: Owner) -> "RunSummary":
@@ -278,6 +280,8 @@ class RunSummary:
         return [*self.latest.values(), *(run_id for run_id, _ in self.failing.values())]
 
     def after(self, run: Run) -> "RunSummary":
+        if run.is_hook:
+            return self
         counts = Counter({run.status: 1, "retries": (run.outcome or {}).get("retries", 0)})
         is_load = run.mode not in list(CheckMode)
         if run.status == Status.SUCCEEDED:

@@ -21,6 +21,8 @@ from pipelines.ledger.schema import claims, jobs, rejects, runs
 _OWNERS_PER_STATEMENT = 200
 # A group has no table of its own. Its destination is this, followed by the first of its members' tables by name.
 _GROUP_OF = "the group of "
+# This is the mode of a run that calls the onSuccess hooks of a load. It has the load's pipeline and destination.
+HOOK = "hook"
 # A run's request and its plan are most of its size, and reports need neither.
 _BRIEF_COLUMNS = [column for column in runs.c if column.name not in ("request", "plan")]
 
@@ -112,7 +114,20 @@ class Run:
 
     @property
     def is_group(self) -> bool:
-        return self.destination.startswith(_GROUP_OF)
+        return self.destination.startswith(_GROUP_OF) and not self.is_hook
+
+    @property
+    def is_hook(self) -> bool:
+        return self.mode == HOOK
+
+    @property
+    def hook_run_id(self) -> str | None:
+        return self.on_success["runId"] if self.on_success else None
+
+    @property
+    def on_success(self) -> dict[str, Any] | None:
+        """For a load that has fired hooks, this has the `runId`, the `status` and the `error` of their run."""
+        return (self.outcome or {}).get("onSuccess")
 
     @property
     def table_runs(self) -> tuple["Run", ...]:
@@ -121,7 +136,9 @@ class Run:
 
     @property
     def owner(self) -> "Owner":
-        return Owner(self.pipeline, None if self.mode in list(FileMode) else self.destination, self.config_id)
+        is_of_feed = self.is_hook and not self.destination
+        has_table = self.mode not in list(FileMode) and not is_of_feed
+        return Owner(self.pipeline, self.destination if has_table else None, self.config_id)
 
     def includes(self, owner: Owner) -> bool:
         """Says whether this is the run of a group that has the pipeline as a member."""
@@ -173,7 +190,9 @@ class Run:
     @property
     def claims(self) -> list[str]:
         """Every run takes its claims in the same order, so that two never wait for each other."""
-        return sorted({self.destination, *self.request.get("claims", ())})
+        # Hooks leave the table free for its next load.
+        own = [] if self.is_hook else [self.destination]
+        return sorted({*own, *self.request.get("claims", ())})
 
     @property
     def is_running(self) -> bool:
@@ -212,6 +231,7 @@ _NEWEST_FIRST = sa.select(runs).order_by(runs.c.started_at.desc())
 _ONE = sa.select(runs).where(given(runs.c.id))
 _RUNNING = _NEWEST_FIRST.where(runs.c.status == Status.RUNNING, runs.c.parent_id.is_(None))
 _RUNNING_OF = _RUNNING.where(given(runs.c.pipeline))
+_RUNNING_HOOKS = _RUNNING.where(runs.c.mode == HOOK)
 _ENDED_WITH_STAGING = _NEWEST_FIRST.where(runs.c.staging_table > "", runs.c.status != Status.RUNNING)
 _HOLDER = sa.select(runs).where(
     runs.c.id == sa.select(claims.c.run_id).where(given(claims.c.destination)).scalar_subquery()
@@ -264,9 +284,16 @@ class Runs(Repository):
         return [found[name] for name in run.request["members"]]
 
     def running(self, owner: Owner | None = None) -> list[Run]:
-        """Gives the running runs, oldest first. A group's run stands for its members, which have no jobs to send."""
+        """Gives the running runs, oldest first. A group's run stands for its members, which have no jobs to send.
+
+        With an owner, it leaves out the runs of hooks, which hold up no other.
+        """
         found = self._fetch(_RUNNING_OF, of_pipeline=owner.pipeline) if owner else self._fetch(_RUNNING)
-        return [run for run in reversed(found) if owner is None or owner.has(run)]
+        return [run for run in reversed(found) if owner is None or (owner.has(run) and not run.is_hook)]
+
+    def running_hooks(self) -> list[Run]:
+        """Gives the oldest first."""
+        return self._fetch(_RUNNING_HOOKS)[::-1]
 
     def recent(self, owners: Collection[Owner], limit: int, *, only_alone: bool = False) -> list[Run]:
         """Gives the newest runs first, including those into tables that the pipelines filled earlier."""

@@ -34,7 +34,7 @@ from pipelines.operations.logs import slots_in
 _TIMEOUT_SECONDS = 10
 # How long a process has to send an alert that it has claimed. After that, the alert is tried again.
 _CLAIM_LEASE = timedelta(seconds=30)
-_ALERTED = (ProblemKind.FAILING, ProblemKind.STALE, ProblemKind.STALLED, ProblemKind.INCOMPLETE)
+_ALERTED = (ProblemKind.FAILING, ProblemKind.STALE, ProblemKind.STALLED, ProblemKind.INCOMPLETE, ProblemKind.HOOK)
 
 # Stores the state under a name, and gives the one that it replaces.
 Swap = Callable[[str, str], str | None]
@@ -89,9 +89,7 @@ def send(config: AlertsConfig, channel: str, alert: Alert, folder: Path) -> None
 
 
 def _post(config: AlertsConfig, webhook: str, place: str, alert: Alert, folder: Path) -> None:
-    import httpx
-
-    from pipelines.files.http import parse_url
+    from pipelines.files.webhook import post_json
 
     # Chat services read <...> as a link or a mention, and an error may quote a source's value.
     text = alert.text(config).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
@@ -107,14 +105,7 @@ def _post(config: AlertsConfig, webhook: str, place: str, alert: Alert, folder: 
         **({"schemaChanges": list(alert.schema_changes)} if alert.schema_changes else {}),
         **({"slotOf": alert.slot_of} if alert.slot_of else {}),
     }
-    url = parse_url(expanded_address(webhook, place, folder))
-    # The URL's path is often its secret, so no message repeats it.
-    try:
-        answer = httpx.post(url, json=body, timeout=_TIMEOUT_SECONDS)
-    except httpx.HTTPError as error:
-        raise SyncError(f"The webhook at {url.host} did not answer: {type(error).__name__}.") from None
-    if not answer.is_success:
-        raise SyncError(f"The webhook at {url.host} answered {answer.status_code}.")
+    post_json(expanded_address(webhook, place, folder), body, _TIMEOUT_SECONDS)
 
 
 def _mail(config: EmailConfig, subject: str, text: str, folder: Path) -> None:

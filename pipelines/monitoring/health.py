@@ -76,7 +76,7 @@ def _health(config: Config, status: TableStatus, now: datetime) -> TableHealth:
 
 
 def _group_health(config: Config, status: TableStatus, now: datetime) -> TableHealth:
-    """A group has a problem only if a member has it, so whichever run puts the members right clears it."""
+    """Apart from its hooks, a group has a problem only if a member has it, so any run that fixes those clears it."""
     members = [_health(config, member, now) for member in status.members]
     if _is_stale_as_a_whole(config, status, members, now):
         stale = Problem(ProblemKind.STALE, *_explain_staleness(config, status, now), inherited=True)
@@ -86,6 +86,8 @@ def _group_health(config: Config, status: TableStatus, now: datetime) -> TableHe
         ]
     shared = dict.fromkeys(problem for member in members for problem in member.problems if problem.inherited)
     problems = [replace(problem, inherited=False) for problem in shared]
+    if status.hook_problem and status.hook_problem not in problems:
+        problems.append(status.hook_problem)
     for kind in ProblemKind:
         if having := [one.status.pipeline for one in members if any(own.kind is kind for own in one.own_problems)]:
             problems.append(Problem(kind, f"This concerns {listing(having)}.", "", inherited=True))
@@ -187,6 +189,8 @@ def _problems(config: Config, status: TableStatus) -> list[Problem]:
     if entry.health.max_rejects is not None and status.open_rejects > entry.health.max_rejects:
         remedy = f"Fix the source, or fix the column and run `tablesync rejects {name} --replay`."
         add(ProblemKind.REJECTS, f"{counted(status.open_rejects, 'row')} kept aside.", remedy)
+    if status.hook_problem:
+        found.append(status.hook_problem)
     # The members of a group share its slot.
     return found + [replace(problem, inherited=bool(status.group)) for problem in status.log_problems]
 

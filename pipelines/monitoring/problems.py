@@ -15,6 +15,7 @@ class ProblemKind(StrEnum):
     INCOMPLETE = "incomplete"
     DIFFERS = "differs"
     REJECTS = "rejects"
+    HOOK = "hook failed"
     POSITION_LOST = "position lost"
     LOG_AT_RISK = "log at risk"
     LOG_UNMEASURED = "log unmeasured"
@@ -31,4 +32,6 @@ class Problem:
 
     @property
     def text(self) -> str:
-        return f"{self.message} {self.advice}".strip()
+        # A message of several lines ends in a command's output, which the advice must not seem to be part of.
+        separator = "\n" if self.kind is ProblemKind.HOOK and "\n" in self.message else " "
+        return f"{self.message}{separator}{self.advice}".strip()

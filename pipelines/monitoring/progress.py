@@ -50,6 +50,11 @@ def _describe_stage(progress: Progress) -> str:
     is_check = run.mode in list(CheckMode)
     if progress.group:
         return f"in the run of {progress.group.run.pipeline}, which is {describe(progress.group)}"
+    if run.is_hook:
+        doing = "waiting to start" if run.stage == Stage.WAITING else "running"
+        return (
+            "onSuccess has stalled: no process is sending heartbeats" if progress.stalled else f"onSuccess is {doing}"
+        )
     if progress.stalled:
         return f"stalled while {run.stage}: no process is sending heartbeats"
     if run.stage == Stage.PUBLISHING:

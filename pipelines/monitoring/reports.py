@@ -12,8 +12,11 @@ from pipelines.destinations.keys import describe_key
 from pipelines.ledger import Transaction, ledger_for
 from pipelines.ledger.rejects import Reject
 from pipelines.ledger.runs import Run, Status
+from pipelines.operations.report import files_report
+from pipelines.operations.report import iso as iso
+from pipelines.operations.report import run_report as run_report
 from pipelines.operations.request import Request, Step, moves_files, stored_entry
-from pipelines.operations.verify.findings import details, findings_of, findings_report, headline
+from pipelines.operations.verify.findings import details, findings_of, headline
 from pipelines.runs.owners import ledger_of, owners_of, owners_with_rejects
 from pipelines.runs.submit import new_run_id
 from pipelines.values.convert import as_text
@@ -21,59 +24,9 @@ from pipelines.values.errors import show
 from pipelines.values.rows import HIDDEN
 
 
-def iso(moment: datetime | None) -> str | None:
-    return None if moment is None else moment.astimezone(UTC).isoformat(timespec="microseconds")
-
-
 def found_damage(run: Run) -> bool:
     """Says whether a verify or a repair left differences that the next incremental will not remove."""
     return any(found and found.unexplained for found in map(findings_of, run.table_runs))
-
-
-def run_report(run: Run) -> dict[str, Any]:
-    found = findings_of(run)
-    return {
-        "table": run.pipeline,
-        "runId": run.id,
-        "mode": str(run.mode),
-        "status": str(run.status),
-        "startedAt": iso(run.started_at),
-        "endedAt": iso(run.ended_at),
-        "chunks": run.chunks,
-        "rowsRead": run.rows_read,
-        "rowsInserted": run.rows_inserted,
-        "rowsUpdated": run.rows_updated,
-        "rowsDeleted": run.rows_deleted,
-        "rowsRejected": run.rows_rejected,
-        "valuesNulled": run.values_nulled,
-        "nulledSamples": run.nulled.samples,
-        "checks": run.checks,
-        "indexesRebuilt": run.indexes_rebuilt,
-        **(findings_report(found) if found else {}),
-        **(_outcome_report(run) if moves_files(run) else {}),
-        "events": (run.outcome or {}).get("events"),
-        "error": run.error,
-        "warnings": run.all_warnings,
-        "schemaChanges": run.schema_changes
-        + [{"table": member.pipeline, **change} for member in run.members for change in member.schema_changes],
-        "catchUp": run.catch_up,
-        **({"checksum": run.outcome["checksum"]} if run.outcome and "checksum" in run.outcome else {}),
-        **({"backfill": run.outcome["backfill"]} if run.outcome and "backfill" in run.outcome else {}),
-        "recoveries": [{"at": iso(at), "trouble": trouble} for at, trouble in run.recoveries or ()],
-        "stage": str(run.stage),
-        "chunksDone": run.chunks_done,
-        "cause": str(run.cause),
-        "schedule": run.schedule,
-        "steps": [{"name": name, "rows": rows, "seconds": round(took, 6)} for name, rows, took in run.steps or ()],
-        **({"tables": list(map(run_report, run.members))} if run.is_group else {}),
-        **({"groupRunId": run.parent_id} if run.parent_id else {}),
-    }
-
-
-def _outcome_report(run: Run) -> dict[str, Any]:
-    outcome = run.outcome or {}
-    listed = {key: outcome.get(key, []) for key in ("files", "notes")}
-    return {"fileCount": outcome.get("count", 0), **listed, "fileId": run.file_id, "nextRunId": run.next_run}
 
 
 def duration(seconds: float) -> str:
@@ -107,6 +60,9 @@ def summary(run: Run) -> str:
     """Describes a run that succeeded in one line."""
     findings = findings_of(run)
     took = duration(run.seconds)
+    if run.is_hook:
+        called = counted(len((run.outcome or {}).get("hooks", ())), "hook")
+        return f"{run.pipeline}: onSuccess {run.status} in {took}. {called} ran."
     origin = f"from {counted(len(run.members), 'table')}" if run.members else f"in {counted(run.chunks, 'chunk')}"
     work = f"{counted(run.rows_read, 'row')} read {origin}"
     if left_out := sum(rows for table in run.table_runs for name, rows, _ in table.steps or () if name == "leave out"):
@@ -168,7 +124,7 @@ def nulled_lines(run: Run) -> list[str]:
 
 
 def _file_work(run: Run, load: str) -> str:
-    outcome = _outcome_report(run)
+    outcome = files_report(run)
     if run.mode != FileMode.INGEST:
         amount = f"{counted(run.rows_read, 'row')} in {counted(outcome['fileCount'], 'file')}"
         return amount if outcome["fileCount"] else "There was nothing to write"

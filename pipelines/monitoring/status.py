@@ -32,6 +32,7 @@ from pipelines.operations.sync.completeness import (
     why_periods_are_lost,
 )
 from pipelines.operations.sync.fingerprint import fingerprint_of
+from pipelines.runs.hooks import FailedHooks, loads_of
 from pipelines.runs.owners import owners_on, record_tables_of, tables_of, with_members
 from pipelines.runs.request import Cause
 from pipelines.runs.scheduler import blackout_until, is_plausible, plausible_slots
@@ -154,8 +155,17 @@ def _current_runs(tx: Transaction, owners: dict[str, Owner], running: list[Run])
     return current
 
 
+def _current_hooks(tx: Transaction, owners: dict[str, Owner], running: list[Run]) -> dict[str, Progress]:
+    current: dict[str, Progress] = {}
+    for run in running:
+        if run.pipeline in owners and owners[run.pipeline].has(run):
+            current = dict.fromkeys([run.pipeline, *loads_of(run)], progress_of(tx, run)) | current
+    return current
+
+
 def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], running: list[Run]) -> list[TableStatus]:
-    current = _current_runs(tx, owners, running)
+    current = _current_runs(tx, owners, [run for run in running if not run.is_hook])
+    current_hooks = _current_hooks(tx, owners, [run for run in running if run.is_hook])
     states = tx.ledger.states.of({name: owner.destination for name, owner in owners.items()})
     for name in states.keys() & config.groups:
         # A group that goes back to earlier members finds its state from then, and may have been resumed since.
@@ -198,6 +208,8 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
             summary=past,
             earlier_failures=tuple((run, count) for run, count in failures if run is not last_run),
             group_runs=group_runs if group else {},
+            current_hooks=current_hooks.get(name),
+            failed_hooks=FailedHooks.of(past) if config.hooks_of(name) else None,
         )
         found.append(status)
     return found

@@ -15,18 +15,19 @@ from pipelines.monitoring.progress import Progress
 from pipelines.monitoring.reports import found_damage, iso, run_report
 from pipelines.operations.sync.changes import method_named
 from pipelines.operations.sync.completeness import Completeness, is_in_future
+from pipelines.runs.hooks import FailedHooks
 
 _LOG_STATES = (ProblemKind.POSITION_LOST, ProblemKind.LOG_AT_RISK, ProblemKind.LOG_UNMEASURED)
 # The command and the dashboard both show these states in red. The last is a file's.
 BAD_STATES = (
     *("failed", "stalled", "unreachable", "incomplete", "differs", "check failed", *_LOG_STATES),
-    *("files failed", "FAILED"),
+    *(ProblemKind.HOOK, "files failed", "FAILED"),
 )
 NEVER_RUN, PARTLY_LOADED = "never run", "partly loaded"
 # A group has the first of these states that one of its members has. Any state that is not listed is worse still.
 _WORST_FIRST = (
-    *("stalled", "failed", "incomplete", "check failed", "differs", *_LOG_STATES, "cancelled", "paused"),
-    *(NEVER_RUN, "running", "adopted", "succeeded"),
+    *("stalled", "failed", "incomplete", "check failed", "differs", *_LOG_STATES, ProblemKind.HOOK),
+    *("cancelled", "paused", NEVER_RUN, "running", "adopted", "succeeded"),
 )
 
 
@@ -68,11 +69,31 @@ class TableStatus:
     enabled: bool = True
     # Its latest backfill, if it has had one.
     backfill: BackfillStatus | None = None
+    # The oldest run of its hooks that has not ended.
+    current_hooks: Progress | None = None
+    # It is None once the config has no hooks for it.
+    failed_hooks: FailedHooks | None = None
 
     @property
     def first_load(self) -> BackfillStatus | None:
         """Gives its backfill if the schedule waits for that."""
         return self.backfill if self.backfill and self.backfill.backfill.is_first_load else None
+
+    @property
+    def hook_problem(self) -> Problem | None:
+        """A member inherits the problem of hooks that its group's run fired."""
+        if self.current_hooks and self.current_hooks.stalled:
+            name = self.current_hooks.run.pipeline
+            message = "Its rows are published, but no process is running its onSuccess hooks."
+            advice = f"Start a worker, or run `tablesync retry {name} --local`."
+        elif self.failed_hooks:
+            name = self.failed_hooks.pipeline
+            error = self.failed_hooks.error.removeprefix(f"{name}: ")
+            message = f"Its rows are published, but its hooks did not finish: {error}"
+            advice = f"Fix the cause, then run `tablesync retry {name}`."
+        else:
+            return None
+        return Problem(ProblemKind.HOOK, message, advice, inherited=name == self.group)
 
     @property
     def log(self) -> LogHealth | None:
@@ -103,7 +124,8 @@ class TableStatus:
         if self.pipeline_state.paused:
             return "paused"
         if self.members:
-            return _worst_state({member.state for member in self.members})
+            own = [str(ProblemKind.HOOK)] if self.hook_problem else []
+            return _worst_state({*own, *(member.state for member in self.members)})
         return self._state_of_table
 
     @property
@@ -120,6 +142,8 @@ class TableStatus:
             return "check failed" if self.failed_checks[0].error else "differs"
         if self.log_problems:
             return str(self.log_problems[0].kind)
+        if self.hook_problem:
+            return str(ProblemKind.HOOK)
         if self.last_run:
             return "files failed" if self.failed_files else str(self.last_run.status)
         return "adopted" if self.pipeline_state.watermark else NEVER_RUN
@@ -188,6 +212,8 @@ class TableStatus:
             "lastRun": self.last_run and run_report(self.last_run),
             "lastVerify": self.last_verify and run_report(self.last_verify),
             "lastDeletes": self.last_deletes and run_report(self.last_deletes),
+            "runningHooks": self.current_hooks and run_report(self.current_hooks.run),
+            "hookError": self.hook_problem and self.hook_problem.message,
             "incomplete": self.completeness.reason,
             "backfill": self.backfill and self.backfill.report(),
             "changes": self.changes_report(),

@@ -22,4 +22,5 @@ OPERATIONS.update(
     ingest=_operation("ingest", "ingest_operation"),
     export=_operation("export", "Export"),
     archive=_operation("archive", "Archive"),
+    hook=_operation("hook", "CallHooks"),
 )

@@ -19,6 +19,7 @@ from pipelines.config.records import RecordFeedConfig
 from pipelines.config.sources import ParameterConfig
 from pipelines.errors import UsageError
 from pipelines.ledger.runs import Run
+from pipelines.runs.hooks import WANTED, wanted_hooks
 from pipelines.runs.request import Cause, RunRequest, RunSpec
 
 AnyEntry = TypeVar("AnyEntry", bound=Entry)
@@ -93,8 +94,18 @@ def spec_for(config: Config, request: Request) -> RunSpec:
 
 
 def unchecked_spec(config: Config, name: str, request: Request) -> RunSpec:
+    spec = _spec_without_hooks(config, name, request)
+    # A member's hooks are fired by its group's run.
+    if request.group or request.mode is CheckMode.VERIFY:
+        return spec
+    is_fix = isinstance(request.mode, CheckMode) or request.cause is Cause.REPLAY
+    wanted = wanted_hooks(config, name, only_if_changed=is_fix)
+    return replace(spec, request=spec.request | {WANTED: wanted}) if wanted else spec
+
+
+def _spec_without_hooks(config: Config, name: str, request: Request) -> RunSpec:
     entry = config.entries[name]
-    stored = entry.model_dump(by_alias=True, exclude_unset=True, exclude={"tags", "owner", "enabled"})
+    stored = entry.model_dump(by_alias=True, exclude_unset=True, exclude={"tags", "owner", "enabled", "on_success"})
     if isinstance(entry, PipelineConfig):
         return RunSpec(name, request.mode, {"request": asdict(request), "pipeline": stored})
     if isinstance(entry, GroupConfig):

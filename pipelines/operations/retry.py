@@ -1,4 +1,4 @@
-"""The requests that go back to earlier work: a retry of a failed run, and a replay of rejected rows."""
+"""The requests that go back to earlier work: a retry of a failed run or of its hooks, and a replay of rejected rows."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,9 +14,39 @@ from pipelines.operations.register.maintenance import requeue_failed
 from pipelines.operations.request import Request
 from pipelines.operations.sync.backfill.start import start_backfill
 from pipelines.operations.sync.backfill.stepping import period_of
+from pipelines.runs.hooks import add_hook_run, failed_hooks_of, hooks_to_run
 from pipelines.runs.owners import ledger_of, owner_of, owners_of, owners_with_rejects
 from pipelines.runs.recovery import fail_stalled_runs
 from pipelines.runs.request import Cause
+
+
+def what_to_retry(config: Config, pipeline: str, *, local: bool) -> Request | list[Run]:
+    """Gives the request for a failed load, since that fires the hooks too. Otherwise it gives the runs of hooks."""
+    try:
+        return retry_request(config, pipeline, local=local)
+    except UsageError:
+        if runs := _retry_hooks(config, pipeline, local=local):
+            return runs
+        raise
+
+
+def _retry_hooks(config: Config, name: str, *, local: bool) -> list[Run]:
+    entries = [one for one in [*config.parents_first(config.members_of(name)), name] if config.hooks_of(one)]
+    ledger = ledger_of(config, name)
+    if not (entries and ledger.exists()):
+        return []
+    with ledger.transaction() as tx:
+        owners = owners_of(config, tx.destination, [*entries, name])
+        failed = {one: found for one in entries if (found := failed_hooks_of(tx, owners[one]))}
+        group = config.group_of(name)
+        if not (group and failed and failed[name].pipeline == group):
+            # A run that is under way takes up what its entries are still owed, and is for a newer load.
+            taken = {one for run in hooks_to_run(tx, entries, waits=True) for one in run.request["loads"]}
+            if loads := {one: found.load for one, found in failed.items() if one not in taken}:
+                fired_by, lease = failed[list(loads)[-1]].fired_by, config.settings.lease
+                add_hook_run(tx, owners[name], ledger.connection, loads, fired_by, Cause.RETRY, lease, local=local)
+            return hooks_to_run(tx, entries, waits=True)
+    return _retry_hooks(config, group, local=local)
 
 
 def retry_request(config: Config, pipeline: str, *, local: bool) -> Request:

@@ -80,6 +80,8 @@ class Attempt:
         self.rows_read = 0
         # The heartbeat's thread calls this to stop whatever a replaced attempt is waiting for.
         self.interrupt: Callable[[], None] = lambda: None
+        # It calls this each time that it has renewed the lease.
+        self.on_renewal: Callable[[], None] = lambda: None
         # A group's attempt works through these views of it, one for each table.
         self.members: list[Attempt] = []
         # This is the run as the attempt left it, once it has committed the run's end.
@@ -209,6 +211,7 @@ class Attempt:
                 log.warning("%s: a heartbeat failed: %s", self.run.pipeline, error)
                 continue
             if is_current:
+                self.on_renewal()
                 on_heartbeat()
             else:
                 self._is_replaced = True
@@ -227,7 +230,7 @@ def fail_attempt(config: Config, tx: Transaction, job: Job, error: SyncError) ->
     if run is None or tx.ledger.jobs.update(job, **change, error=str(error)) is None:
         return
     tx.ledger.heartbeats.stop(run.id, job.number)
-    name = job_name(job.number)
+    name = "its hooks" if run.is_hook else job_name(job.number)
     if isinstance(error, CheckFailedError):
         tx.ledger.runs.amend_outcome(error.run_id, checks=error.results)
         run = tx.ledger.runs.get(run.id) or run

@@ -33,7 +33,10 @@ def cancel(config: Config, pipeline: str) -> list[Run]:
         owner = owner_of(config, tx.destination, pipeline)
         running = [run for run in tx.ledger.runs.running() if owner.has_had(run) or run.includes(owner)]
     # The newest goes first, so that a waiting run does not start when the one before it ends.
-    stopped = [stop_run(config, ledger, run.id, Status.CANCELLED, "Cancelled by hand.") for run in reversed(running)]
+    loads = [run for run in reversed(running) if not run.is_hook]
+    # Hooks end oldest first, so that what stays owed is for the newest load.
+    hooks = [run for run in running if run.is_hook]
+    stopped = [stop_run(config, ledger, run.id, Status.CANCELLED, "Cancelled by hand.") for run in loads + hooks]
     return [run for run in stopped if run]
 
 

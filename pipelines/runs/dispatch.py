@@ -137,7 +137,7 @@ def starting(
         # Another delivery of the message may have ended or started the run.
         started = locked
         if locked and locked.stage == Stage.WAITING:
-            obstacle = _claim(tx, run, lock_holder) if may_start else None
+            obstacle = _claim(tx, locked, lock_holder) if may_start else None
             started = start_planning(tx, locked) if may_start and not obstacle else None
             if failed_parent:
                 end_run(tx, locked, Status.SKIPPED, parent_failed(failed_parent))

@@ -16,6 +16,7 @@ from pipelines.runs.cleanup import drop_stale_staging
 from pipelines.runs.control import stop_run
 from pipelines.runs.dispatch import JobMessage, advance
 from pipelines.runs.executor import JobOutcome, execute_job
+from pipelines.runs.hooks import WANTED, hooks_to_run
 from pipelines.runs.processes import Terminated, spawned_pool, without_sigint
 from pipelines.runs.recovery import recover, sweep_interval
 from pipelines.runs.registry import operation_for
@@ -64,6 +65,14 @@ class LocalRunner:
         self._busy: dict[Future[JobOutcome], JobMessage] = {}
         self._threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="tablesync")
         self._chunk_pool = chunk_pool
+        # Hooks can take long, so they have threads of their own and leave the loads' free.
+        self._hook_threads = ThreadPoolExecutor(self._concurrency, thread_name_prefix="tablesync-hook")
+        self._given = set(self._runs)
+
+    @property
+    def hooks(self) -> list[Run]:
+        """Gives the runs of hooks that its loads fired, or that a dead process had left."""
+        return [run for run in self._runs.values() if run.is_hook and run.id not in self._given]
 
     def run(self, on_tick: Callable[[], None] = lambda: None) -> list[Run]:
         try:
@@ -71,14 +80,25 @@ class LocalRunner:
         except SyncError:
             raise
         except BaseException as error:
-            abandon(self._config, self._running(), error)
+            abandon(self._config, self._ours_to_stop(), error)
             raise
         finally:
-            for pool in filter(None, [self._chunk_pool, self._threads]):
+            for pool in filter(None, [self._chunk_pool, self._threads, self._hook_threads]):
                 pool.shutdown(cancel_futures=True)
         for ledger in set(map(self._ledger, self._runs.values())):
             drop_stale_staging(self._config, ledger)
-        return list(self._runs.values())
+        return [self._with_hook_result(run) for run in self._runs.values() if run.id in self._given or not run.is_hook]
+
+    def _with_hook_result(self, run: Run) -> Run:
+        if not run.on_success:
+            return run
+        with self._ledger(run).reading() as tx:
+            return tx.ledger.runs.get(run.id) or run
+
+    def _ours_to_stop(self) -> list[Run]:
+        """Hooks that have not started here stay owed, or are another process's."""
+        busy = {message.run_id for message in self._busy.values()}
+        return [run for run in self._running() if not run.is_hook or run.id in busy]
 
     def _drive(self, on_tick: Callable[[], None]) -> None:
         settings = self._config.settings
@@ -112,6 +132,8 @@ class LocalRunner:
         # Outcomes can arrive out of order, but an ended run stays ended and a planned run keeps its plan.
         known = self._runs[run.id]
         is_older = run.is_running and run.plan is None and known.plan is not None
+        if known.is_running and not run.is_running and WANTED in run.request:
+            self._take_hooks(run)
         if known.is_running and not is_older:
             self._runs[run.id] = run
         if run.next_run and run.next_run not in self._runs:
@@ -120,6 +142,13 @@ class LocalRunner:
             self._runs[following.id] = following
             self._note(following)
             self._queue += advance(self._config, self._ledger(run), following)
+
+    def _take_hooks(self, load: Run) -> None:
+        with self._ledger(load).reading() as tx:
+            found = hooks_to_run(tx, load.request[WANTED]["entries"], waits=bool(load.on_success))
+        for run in found:
+            self._runs.setdefault(run.id, run)
+            self._queue += advance(self._config, self._ledger(run), run)
 
     def _sweep(self) -> None:
         for run in self._running():
@@ -130,10 +159,7 @@ class LocalRunner:
 
     def _submit(self) -> None:
         for message in list(self._queue):
-            if len(self._busy) >= self._concurrency:
-                return
-            in_use = Counter(name for busy in self._busy.values() for name in busy.connections)
-            if all(in_use[name] < self._config.connection(name).max_concurrency for name in message.connections):
+            if self._has_room_for(message):
                 self._queue.remove(message)
                 pool = self._pool_for(message)
                 try:
@@ -145,8 +171,19 @@ class LocalRunner:
                     self._chunk_pool = None
                     self._queue.appendleft(message)
 
+    def _has_room_for(self, message: JobMessage) -> bool:
+        is_hook = self._runs[message.run_id].is_hook
+        alike = [busy for busy in self._busy.values() if self._runs[busy.run_id].is_hook == is_hook]
+        if len(alike) >= self._concurrency:
+            return False
+        in_use = Counter(name for busy in alike for name in busy.connections)
+        limit_of = {name: self._config.connection(name).max_concurrency for name in message.connections}
+        return is_hook or all(in_use[name] < limit for name, limit in limit_of.items())
+
     def _pool_for(self, message: JobMessage) -> Executor:
         run = self._runs[message.run_id]
+        if run.is_hook:
+            return self._hook_threads
         # With nothing to run beside it, a chunk gains no time from a process, and would wait for one to start.
         is_alone = run.chunks == 1 and len(self._running()) == 1
         if not self._processes or message.kind is not JobKind.CHUNK or is_alone:

@@ -14,6 +14,8 @@ class Cause(StrEnum):
     RETRY = "retry"
     REPLAY = "replay"
     BACKFILL = "backfill"
+    # A load has fired its hooks.
+    LOAD = "load"
 
 
 @dataclass(frozen=True)

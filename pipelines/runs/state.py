@@ -20,6 +20,7 @@ from pipelines.ledger.nulled_values import with_nulled
 from pipelines.ledger.pipeline_state import RunSummary
 from pipelines.ledger.run_states import RunStates
 from pipelines.ledger.runs import Run, Stage, Status
+from pipelines.runs.hooks import WANTED, owe_hooks, record_hooks
 from pipelines.runs.operation import ChunkResult, PlanResult, PublishResult
 from pipelines.runs.request import Cause
 
@@ -144,17 +145,23 @@ def end_run(tx: Transaction, run: Run, status: Status, error: str | None = None)
         # The table has changed, and nothing can undo that, so the run must not say otherwise.
         status = Status.SUCCEEDED
         error = f"{error} The rows were published before that."
-    elif status is Status.FAILED and run.stage != Stage.PUBLISHED:
+    elif status is Status.FAILED and run.stage != Stage.PUBLISHED and not run.is_hook:
         error = f"{error} Nothing was published."
     tx.ledger.jobs.stop_unfinished(run.id)
     if not run.parent_id:
         tx.ledger.heartbeats.stop(run.id)
         tx.ledger.runs.release(run.id)
     tx.ledger.lookups.discard(run.id)
+    if run.published_at and not run.parent_id:
+        owe_hooks(tx, run, run.request.get(WANTED))
+    values = {"status": status, "error": error and f"{run.pipeline}: {error}"}
+    if run.is_hook:
+        ended = _change(tx, run, list(Stage), ended_at=tx.ledger.now(), **values)
+        record_hooks(tx, ended)
+        return ended
     state = tx.ledger.states.lock(run.pipeline, run.owner.destination)
     summary = RunSummary.of(tx.ledger.runs, state, run.owner)
-    message = error and f"{run.pipeline}: {error}"
-    ended = _change(tx, run, list(Stage), status=status, ended_at=tx.ledger.now(), error=message)
+    ended = _change(tx, run, list(Stage), ended_at=tx.ledger.now(), **values)
     tx.ledger.states.update(state, summary=vars(summary.after(ended)))
     if run.cause == Cause.BACKFILL and state.backfill and status is not Status.SUCCEEDED:
         tx.ledger.states.update(state, backfill=state.backfill.stopping(status, error))

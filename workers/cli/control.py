@@ -11,11 +11,11 @@ from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.migrations import VERSION
 from pipelines.monitoring.groups import whole_group
 from pipelines.monitoring.reports import run_report
-from pipelines.operations.retry import retry_request
+from pipelines.operations.retry import what_to_retry
 from pipelines.operations.sync.baseline import baseline as adopt_table
 from pipelines.runs import control
 from workers.cli import common
-from workers.cli.dispatch import DispatchOptions, dispatch
+from workers.cli.dispatch import DispatchOptions, Fleet, dispatch, see_through
 from workers.cli.output import say, show, show_json
 from workers.cli.selection import select
 
@@ -80,7 +80,10 @@ def retry(
     options = DispatchOptions(local, no_wait, as_json)
     options.check()
     pipeline = config.entry(pipeline)
-    request = retry_request(config, pipeline, local=options.local)
+    options.check()
+    request = what_to_retry(config, pipeline, local=options.local)
+    if isinstance(request, list):
+        see_through(config, request, options, None if options.local else Fleet(config))
     if request.table in config.groups:
         say(f"{whole_group(config, pipeline)} is read again.")
     dispatch(config, [request], options)

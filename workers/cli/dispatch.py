@@ -22,7 +22,7 @@ from pipelines.runs.local import LocalRunner, abandon, default_concurrency
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.processes import Terminated, forked_pool, raising_on_sigterm
 from pipelines.runs.registry import operation_for
-from pipelines.runs.request import RunSpec
+from pipelines.runs.request import Cause, RunSpec
 from pipelines.runs.submit import after_parents, submit_run
 from tasks import broker
 from workers.cli.output import Exit, say
@@ -89,7 +89,7 @@ class Fleet:
             except TransientError as error:
                 say(f"{error} Still waiting.")
                 time.sleep(_GRACE_SECONDS)
-            picked_up = picked_up or any(progress.run.stage != Stage.WAITING for progress in display.running.values())
+            picked_up = picked_up or any(_shows_a_worker(progress.run) for progress in display.running.values())
             # The runs of a chain may each be over between two looks.
             picked_up = picked_up or any(run.next_run for run in display.ended.values())
             waited = time.monotonic() - sent
@@ -112,6 +112,10 @@ class Fleet:
         display.poll(now=True)
 
 
+def _shows_a_worker(run: Run) -> bool:
+    return run.stage != Stage.WAITING or run.cause == Cause.LOAD
+
+
 def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptions) -> NoReturn:
     """Ends the command with the exit code that the runs call for."""
     options.check()
@@ -129,6 +133,14 @@ def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptio
             runs.append(_submit(config, by_pipeline[name], runs, options))
         if fleet:
             fleet.send(runs)
+    see_through(config, runs, options, fleet, chunk_pool)
+
+
+def see_through(
+    config: Config, runs: list[Run], options: DispatchOptions, fleet: Fleet | None, chunk_pool: Executor | None = None
+) -> NoReturn:
+    """Takes runs that are in the ledger and on their way, and ends the command as `dispatch` does."""
+    names = list(dict.fromkeys(run.pipeline for run in runs if run.pipeline in config.entries))
     if fleet and options.no_wait:
         for run in with_briefs(config, runs):
             report_run(run, options.as_json)
@@ -140,7 +152,7 @@ def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptio
         # This loads all of monitoring, which a run has no other use for.
         from pipelines.monitoring.alerts import send_alerts
 
-        send_alerts(config, pipelines=list(by_pipeline))
+        send_alerts(config, pipelines=names)
     raise typer.Exit(_exit_code(runs, options))
 
 
@@ -154,7 +166,8 @@ def _interruptible(config: Config, runs: Sequence[Run], fleet: Fleet | None) -> 
         if fleet:
             say("The workers continue. `tablesync status` follows them, and `tablesync cancel TABLE` stops a run.")
         else:
-            abandon(config, runs, interruption)
+            # The runner has stopped the hooks that it had started. The others stay owed.
+            abandon(config, [run for run in runs if not run.is_hook], interruption)
         raise
 
 
@@ -218,6 +231,9 @@ def _follow(
                         config, ours, concurrency=options.concurrency, processes=True, chunk_pool=chunk_pool
                     )
                     runner.run(display.poll)
+                    display.poll(now=True)
+                    for run in runner.hooks:
+                        display.add(run)
         except (KeyboardInterrupt, Terminated):
             display.poll(now=True)
             raise
@@ -226,7 +242,9 @@ def _follow(
 
 
 def _exit_code(runs: Sequence[Run], options: DispatchOptions) -> Exit:
-    statuses = {run.status for run in runs}
+    # A run of hooks makes up for an earlier one that failed.
+    last_hooks = {run.pipeline: run for run in sorted(runs, key=lambda run: run.end) if run.is_hook}
+    statuses = {run.status for run in runs if not run.is_hook or run is last_hooks[run.pipeline]}
     findings = filter(None, (findings_of(table) for run in runs for table in run.table_runs))
     differs = any(found.unexplained if options.allow_pending else found.standing for found in findings)
     if differs or statuses & {Status.FAILED, Status.CANCELLED}:

@@ -46,6 +46,8 @@ def report_run(run: Run, as_json: bool) -> None:
     if run.cause == Cause.BACKFILL and run.status in (Status.FAILED, Status.CANCELLED) and run.request:
         stopped = f"The backfill stopped at {period_of(Request.of(run))}"
         say(f"{run.pipeline}: {stopped}. The same command, or `tablesync retry {run.pipeline}`, goes on.")
+    if run.is_hook and run.error:
+        say(f"{run.pipeline}: the rows stay published. `tablesync retry {run.pipeline}` goes on with the hooks.")
 
 
 def _with_whole_members(tx: Transaction, run: Run) -> Run:
@@ -99,10 +101,12 @@ class ProgressDisplay:
                 runs = tx.ledger.runs.these(ids)
                 for run in runs:
                     # An ingest starts one run after another, and this loop also reaches those that it adds.
-                    if run.next_run and run.next_run not in ids:
-                        runs += tx.ledger.runs.these([run.next_run])
+                    for following in filter(None, [run.next_run, run.hook_run_id]):
+                        if following not in ids and following not in self.ended:
+                            ids.append(following)
+                            runs += tx.ledger.runs.these([following])
                 found = [progress_of(tx, _with_whole_members(tx, run)) for run in runs]
-            for progress in sorted(found, key=lambda progress: progress.run.ended_at or progress.run.started_at):
+            for progress in sorted(found, key=lambda one: (one.run.is_hook, one.run.ended_at or one.run.started_at)):
                 self._update(progress)
         self._polled = time.monotonic()
 

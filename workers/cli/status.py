@@ -95,6 +95,7 @@ def _changes_row(table: TableStatus, *, is_indented: bool) -> list[str | int]:
 def _notes(config: Config, found: list[TableStatus]) -> list[str]:
     """What a group shares with its members is noted once."""
     running = [row.current.group or row.current for row in found if row.current]
+    running += [row.current_hooks for row in found if row.current_hooks and not row.current_hooks.stalled]
     notes = [f"{progress.run.pipeline}: {progress.note or describe(progress)}" for progress in running]
     notes += [error for row in found for error in row.errors]
     for row in found:
@@ -109,6 +110,9 @@ def _notes(config: Config, found: list[TableStatus]) -> list[str]:
             seen = reports.relative(report["seenAt"])
             notes += [f"{row.pipeline}, {seen}: {change['message']}" for change in report["changes"]]
     notes += [f"{row.group or row.pipeline}: {problem.text}" for row in found for problem in row.log_problems]
+    notes += [
+        f"{row.group if one.inherited else row.pipeline}: {one.text}" for row in found if (one := row.hook_problem)
+    ]
     notes += [run.error or reports.summary(run) for row in found for run in row.failed_checks]
     for row in found:
         if row.failed_files:

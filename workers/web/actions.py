@@ -14,7 +14,7 @@ from pipelines.errors import SyncError
 from pipelines.ledger.runs import Run
 from pipelines.monitoring.groups import whole_group
 from pipelines.operations.request import Request, spec_for
-from pipelines.operations.retry import retry_request
+from pipelines.operations.retry import what_to_retry
 from pipelines.runs import control
 from pipelines.runs.dispatch import advance
 from pipelines.runs.local import LocalRunner
@@ -54,6 +54,15 @@ def _start(config: Config, run_request: Request) -> str:
     return f"{run.pipeline}: {run.mode} started."
 
 
+def _retry(config: Config, name: str) -> str:
+    found = what_to_retry(config, name, local=not broker.is_set())
+    if isinstance(found, Request):
+        return _start(config, found)
+    for run in () if broker.is_set() else found:
+        threading.Thread(target=_run_locally, args=(config, run), daemon=True).start()
+    return f"{name}: its hooks run again."
+
+
 def _cancel(config: Config, name: str) -> str:
     stopped = control.cancel(config, name)
     if any(run.is_group for run in stopped):
@@ -70,7 +79,7 @@ def _pause(config: Config, name: str, paused: bool) -> str:
 _ACTIONS: dict[str, Callable[[Config, str], str]] = {
     "sync": lambda config, name: _start(config, Request(name)),
     "verify": lambda config, name: _start(config, Request(config.entry_for(name), CheckMode.VERIFY)),
-    "retry": lambda config, name: _start(config, retry_request(config, name, local=not broker.is_set())),
+    "retry": _retry,
     "cancel": _cancel,
     "pause": lambda config, name: _pause(config, name, True),
     "resume": lambda config, name: _pause(config, name, False),

@@ -43,6 +43,7 @@ _GAUGES: dict[str, tuple[str, Callable[[TableHealth], float | None]]] = {
     "stalled": ("1 if its run has stopped sending heartbeats.", lambda table: table.status.state == "stalled"),
     "never_loaded": ("1 until its first load.", lambda table: table.status.completeness.is_unloaded),
     "differs": ("1 if the last check failed or found damage.", _has(ProblemKind.DIFFERS)),
+    "hook_failed": ("1 if its onSuccess hooks did not finish.", _has(ProblemKind.HOOK)),
     "failures_in_a_row": ("Loads that failed in a row.", lambda table: table.status.summary.failures_in_a_row),
     "open_rejects": ("Rows that are kept aside.", lambda table: table.status.open_rejects),
     "failed_files": ("Files that are set aside.", lambda table: table.status.failed_files),
@@ -131,7 +132,9 @@ class _HealthCollector(Collector):
                 violations.add_metric([name, check, severity], count)
         yield from (members, runs, retries, violations)
         unhealthy = {name: bool(group.problems) for name, group in groups.items()}
-        yield _gauges("group_unhealthy", "1 if any of its members is unhealthy.", "group", unhealthy)
+        yield _gauges("group_unhealthy", "1 if any of its members is unhealthy, or a hook failed.", "group", unhealthy)
+        hook_failed = {name: group.has(ProblemKind.HOOK) for name, group in groups.items()}
+        yield _gauges("group_hook_failed", "1 if its hooks or a member's did not finish.", "group", hook_failed)
 
     def _changes(self) -> Iterator[Metric]:
         """The members of a group share a slot, so its figures are labelled by slot, and add up."""

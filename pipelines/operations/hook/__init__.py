@@ -1,0 +1,1 @@
+"""Calls the onSuccess hooks that a load has fired."""

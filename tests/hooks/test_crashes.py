@@ -1,0 +1,77 @@
+"""Hooks that are owed when a local process dies or is stopped."""
+
+import os
+import signal
+
+import pytest
+
+from pipelines.runs import fault_points
+from tests.support.commands import ForkedCommand, tablesync
+from tests.support.forks import fork
+from tests.support.hooks import called, hook_runs, is_alive, pids, problems, recorder
+from tests.support.servers import wait_for
+from tests.support.site import run_locally
+
+pytestmark = pytest.mark.parametrize("project", ["postgresql"], indirect=True)
+
+
+def _die_after_the_commit(path):
+    commit = fault_points.Point.AFTER_PUBLISH_COMMIT
+    fault_points.listeners.append(lambda point, *_: point is commit and os.kill(os.getpid(), signal.SIGKILL))
+    run_locally(path, "Orders", {})
+
+
+def held_in_b(project):
+    project.pipeline(onSuccess=[recorder("a"), recorder("b")])
+    (project.folder / "b.hold").touch()
+    command = ForkedCommand(project.folder, "sync", "Orders")
+    wait_for(lambda: called(project) == ["a", "b"], "the second hook")
+    return command, *pids(project, "b")
+
+
+@pytest.mark.parametrize("scripts", [[], [{"sql": "SELECT 1", "transaction": False}]], ids=["plain", "last steps"])
+def test_the_next_sync_delivers_what_a_kill_after_the_commit_left_owed(project, scripts):
+    project.pipeline(onSuccess=[recorder("a", onlyIfChanged=True)], postScripts=scripts)
+    process = fork(_die_after_the_commit, project.path)
+    process.join()
+    assert (process.exitcode, called(project)) == (-signal.SIGKILL, [])
+    project.destination.end_leases()
+    assert [kind for kind, _ in problems(project)] == ["stalled" if scripts else "hook failed"]
+    assert project.sync("incremental").rows_inserted == 0
+    assert (called(project), problems(project)) == (["a"], [])
+
+
+@pytest.mark.slow
+def test_a_command_dies_with_its_process_and_only_it_is_repeated(project):
+    command, pid = held_in_b(project)
+    command.kill()
+    wait_for(lambda: not is_alive(pid), "the command to end")
+    (project.folder / "b.hold").unlink()
+    project.destination.end_leases()
+    tablesync(project.folder, "retry", "Orders")
+    assert (called(project), problems(project)) == (["a", "b", "b"], [])
+
+
+@pytest.mark.slow
+def test_a_command_is_killed_when_its_process_freezes(project):
+    project.change(settings={"leaseSeconds": 3})
+    command, pid = held_in_b(project)
+    os.kill(command.process.pid, signal.SIGSTOP)
+    wait_for(lambda: not is_alive(pid), "the command to end")
+    (project.folder / "b.hold").unlink()
+    os.kill(command.process.pid, signal.SIGCONT)
+    command.end()
+    assert called(project) == ["a", "b", "b"]
+
+
+@pytest.mark.slow
+def test_cancel_stops_a_command_and_leaves_it_owed(project):
+    command, pid = held_in_b(project)
+    tablesync(project.folder, "cancel", "Orders")
+    command.end(code=1)
+    assert not is_alive(pid)
+    assert [run.status for run in hook_runs(project)] == ["cancelled"]
+    assert [kind for kind, _ in problems(project)] == ["hook failed"]
+    (project.folder / "b.hold").unlink()
+    tablesync(project.folder, "retry", "Orders")
+    assert (called(project), problems(project)) == (["a", "b", "b"], [])
