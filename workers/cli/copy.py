@@ -71,7 +71,7 @@ def copy(
     if save:
         _save(plan, save, force, is_copied=code == Exit.DONE)
     elif ends.is_file and code == Exit.FAILED:
-        say('Settings such as "encoding" and "columns" go into a config, which --save FILE writes for you.')
+        say("If the file needs a setting, pass --save FILE and add it to that config.")
     if verify and code == Exit.DONE:
         code = _run_all(plan.config, CheckMode.VERIFY, options)
     if plan.unreadable:
