@@ -12,7 +12,7 @@ from pipelines.config.base import Model, Names, ObjectName, Text, TypeName, colu
 from pipelines.config.files import Encoding, Separator, ValuesConfig
 from pipelines.config.lifecycle import Feed, FileName, TableFeedConfig, WritingConfig
 from pipelines.config.models import Events
-from pipelines.config.transformers import TransformerConfig
+from pipelines.config.transformers import TransformerConfig, protected_inputs
 from pipelines.values.types import Kind
 
 _NAME_PARTS = {"kind": r"[^\W\d_]+", "date": r"\d{4}-?\d\d-?\d\d", "sequence": r"\d{1,18}"}
@@ -84,6 +84,11 @@ class RecordConfig(Model):
         """Lists the key columns that all versions of one thing share."""
         return [name for name in self.key if not (self.versions and name.casefold() == self.versions.start.casefold())]
 
+    def unprotected(self, other: "RecordConfig") -> list[str]:
+        """Lists its fields that it leaves in the clear, and that the other record protects."""
+        own, others = ({name.casefold() for name in protected_inputs(one.transformers)} for one in (self, other))
+        return [name for name in self.fields if name.casefold() in others - own]
+
     @property
     def whole_key(self) -> list[str]:
         return [*self.identity, *([self.versions.start] if self.versions else [])]
@@ -125,6 +130,10 @@ class RecordFeedConfig(Feed):
                 raise ValueError(f'records.{name}: no upsert record fills the table "{unknown[0]}"')
             if any(len(self.records[self.upsert_of(table)].identity) > 1 for table in record.references.values()):
                 raise ValueError(f"records.{name}: a reference needs a table whose key is one column")
+            if record.action == "delete" and (
+                clear := record.unprotected(self.records[self.upsert_of(str(record.table))])
+            ):
+                raise ValueError(f'records.{name}: needs the same hash of "{clear[0]}" as the table\'s upsert record')
         records = self.records.values()
         fields = [*(name for record in records for name in record.fields), "date"]
         if lacking := [(key, name) for key, name in self.file.formatted_columns if not names.find(name, set(fields))]:

@@ -1,5 +1,6 @@
 """The config of each transformer, and what can be known of its columns before any source is read."""
 
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -17,6 +18,7 @@ from pipelines.config.base import (
     column_type,
     written_as,
 )
+from pipelines.config.hash_key import HashKey
 from pipelines.config.sources import AnySource
 from pipelines.values.types import DATES
 
@@ -176,6 +178,32 @@ class CastConfig(ConvertingConfig):
         return [*dates, *self.columns] if column_type(self.to).kind in DATES else others
 
 
+class ProtectingConfig(BaseTransformerConfig):
+    """A transformer whose input must reach no part of the destination."""
+
+    columns: Columns
+
+    def dates_after(self, dates: list[str]) -> list[str]:
+        return [name for name in dates if not names.find(name, self.columns)]
+
+
+class HashConfig(ProtectingConfig):
+    """Replaces each value with its HMAC-SHA-256, as 64 hex digits. Equal values stay equal."""
+
+    type: Literal["hash"]
+    key: HashKey
+    """A secret of at least 16 characters. Write ${NAME} or ${file:PATH}."""
+
+
+class MaskConfig(ProtectingConfig):
+    """Replaces each value with a fixed text."""
+
+    type: Literal["mask"]
+    text: str = "***"
+    keep_last: int = Field(default=0, ge=0, le=100)
+    """This many of the last characters follow the text, if the value has at least twice as many."""
+
+
 class ConstantConfig(BaseTransformerConfig):
     """Adds a column with one value in every row."""
 
@@ -246,6 +274,8 @@ AnyTransformerConfig = (
     | DropConfig
     | TrimConfig
     | CastConfig
+    | HashConfig
+    | MaskConfig
     | ConstantConfig
     | LookupConfig
     | PythonConfig
@@ -253,3 +283,39 @@ AnyTransformerConfig = (
 
 
 TransformerConfig = Annotated[AnyTransformerConfig, chosen_by_type(AnyTransformerConfig)]
+
+
+def protects(stored: Any) -> bool:
+    """Says whether a dumped config, or a run's request, has a `hash` or a `mask` anywhere."""
+    if isinstance(stored, dict):
+        return stored.get("type") in ("hash", "mask") or any(map(protects, stored.values()))
+    return isinstance(stored, list) and any(map(protects, stored))
+
+
+def protected_inputs(steps: Sequence[AnyTransformerConfig]) -> list[str]:
+    """Names the source's columns that are protected, as far as the config tells. `Chain.protected` knows them all."""
+    found: list[str] = []
+    for step in reversed(steps):
+        made = {name.casefold() for name in step.new_columns}
+        if isinstance(step, ProtectingConfig):
+            found += step.columns
+        elif isinstance(step, PythonConfig):
+            found = []
+        elif isinstance(step, ColumnRenameConfig):
+            old_names = {new.casefold(): old for old, new in step.mappings.items()}
+            found = [old_names.get(name.casefold(), name) for name in found]
+        elif any(name.casefold() in made for name in found):
+            found = [name for name in found if name.casefold() not in made]
+            found += [] if isinstance(step, LookupConfig) else step.input_columns
+    return list(dict.fromkeys(found))
+
+
+def protected_outputs(steps: Sequence[AnyTransformerConfig]) -> set[str]:
+    """Names the columns that hold the results of `hash` and `mask` after the last step, in lower case."""
+    found: list[str] = []
+    for step in steps:
+        if isinstance(step, ProtectingConfig):
+            found += step.columns
+        elif isinstance(step, ColumnRenameConfig):
+            found = [step.renamed(name) for name in found]
+    return {name.casefold() for name in found}

@@ -16,9 +16,10 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from typing import Any, Generic, Protocol, TypeVar, cast
 
+from pipelines.common.hiding import foreign_cause, is_hiding, up_to_unknown_quote
 from pipelines.engines.errors import STOPPED, StoppedError, past_timeout
 from pipelines.engines.source import Reader, ReadRequest, SourceEngine
-from pipelines.errors import TransientError
+from pipelines.errors import CancelledStatementError, SyncError, TransientError
 
 T = TypeVar("T")
 
@@ -71,6 +72,9 @@ class Timed(Generic[Opened]):
     The caller's time between two batches does not count. After a timeout or an interrupt, it can only be closed.
     """
 
+    # A message may quote any part of this.
+    _query = ""
+
     def __init__(
         self, connection: str, opening: Callable[[], AbstractContextManager[Opened]], timeout: float, too_late: str
     ) -> None:
@@ -109,7 +113,8 @@ class Timed(Generic[Opened]):
                 self._resources.callback(result.close)
             return result
 
-        result = self._await(work, self._limit)
+        with self._hiding_values(is_describing=method == "describe"):
+            result = self._await(work, self._limit)
         return self._stream(result) if isinstance(result, Iterator) else result
 
     def _stream(self, parts: Iterator[Any]) -> Generator[Any]:
@@ -117,7 +122,8 @@ class Timed(Generic[Opened]):
         try:
             while True:
                 started = time.monotonic()
-                part = self._await(partial(next, parts, _END), seconds_left)
+                with self._hiding_values():
+                    part = self._await(partial(next, parts, _END), seconds_left)
                 seconds_left -= time.monotonic() - started
                 if part is _END:
                     return
@@ -125,6 +131,25 @@ class Timed(Generic[Opened]):
         finally:
             if isinstance(parts, Generator):
                 self._submit(parts.close)
+
+    @contextmanager
+    def _hiding_values(self, *, is_describing: bool = False) -> Iterator[None]:
+        """Every error of a source passes here, and a server may quote the value that it failed on in any form."""
+        try:
+            yield
+        except (TransientError, StoppedError, CancelledStatementError):
+            raise
+        except SyncError as error:
+            cause = foreign_cause(error) if is_hiding() and self._opened is not None else None
+            if cause and is_describing:
+                # This is where a mistake in the query shows, and few servers read a row for it.
+                error.args = (up_to_unknown_quote(str(error), lambda quoted: quoted.casefold() in self._query),)
+            elif cause:
+                error.args = (
+                    f"{self._connection}: the read failed with {type(cause).__name__}. The message is left out, as it "
+                    "may quote a protected value. Run the query on the source to see it.",
+                )
+            raise
 
     def _submit(self, work: _Work) -> Future[Any]:
         outcome: Future[Any] = Future()
@@ -193,6 +218,7 @@ class TimedReader(Timed[Reader]):
     def __init__(self, engine: SourceEngine, request: ReadRequest) -> None:
         opening = partial(engine.reader, request)
         super().__init__(engine.connection, opening, request.timeout, past_timeout(request.timeout))
+        self._query = request.query.text.casefold()
 
 
 class _MethodProxy:

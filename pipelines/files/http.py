@@ -17,6 +17,7 @@ from typing import IO
 
 import httpx
 
+from pipelines.common.hiding import quotable
 from pipelines.common.redaction import redact, remember
 from pipelines.config.auth import AuthConfig
 from pipelines.config.variables import expanded_address
@@ -229,7 +230,7 @@ def _check_status(response: httpx.Response, is_same_origin: bool, retried: set[i
     if response.status_code in retried:
         raise _RetryableError(status, _retry_after(response.headers.get("Retry-After", "")))
     if not response.is_success:
-        body = redact(next(response.iter_text(limits.MEBIBYTE), ""))[:_BODY_CHARACTERS_SHOWN]
+        body = quotable(redact(next(response.iter_text(limits.MEBIBYTE), ""))[:_BODY_CHARACTERS_SHOWN])
         note = "" if is_same_origin else " It is another host than the config's, so it was sent no credentials."
         detail = f": {' '.join(body.split())}" if body else ""
         raise StatusError(f"{safe_url(response.url)}: {status}{detail}.{note}", response.status_code)

@@ -8,7 +8,6 @@ from functools import partial
 
 from pipelines.common.names import counted, listing
 from pipelines.config.config import Config
-from pipelines.config.models import PipelineConfig
 from pipelines.config.modes import CheckMode, SyncMode
 from pipelines.destinations.table_condition import TABLES_PER_PROBE, TableCondition, compare, probe_tables
 from pipelines.engines.catalog import TableName
@@ -112,9 +111,10 @@ def _statuses(config: Config, ledger: Ledger, entries: list[str]) -> list[TableS
 
     def completeness(name: str) -> Completeness:
         if name not in tables:
-            return assess_record_feed(states[name], [conditions[one] for one in filled.get(name, ()) if one in loaded])
+            own = [conditions[one] for one in filled.get(name, ()) if one in loaded]
+            return assess_record_feed(states[name], own, fingerprint_of(config, config.entries[name]))
         entry, table = config.table_entries[name], tables[name]
-        fingerprint = fingerprint_of(config, entry) if isinstance(entry, PipelineConfig) else {}
+        fingerprint = fingerprint_of(config, entry)
         condition = conditions.get(table) or TableCondition(table, None, None)
         return assess(config, entry, fingerprint, states[name].on(str(table)), condition, now)
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass, replace
 
 from pipelines.audit.scd2 import history_table
 from pipelines.common import names
+from pipelines.common.hiding import hiding_values
 from pipelines.config.changes import ChecksumChanges
 from pipelines.config.config import Config
 from pipelines.config.groups import GroupConfig
 from pipelines.config.lifecycle import TableFeedConfig
 from pipelines.config.modes import SyncMode
+from pipelines.config.transformers import protects
 from pipelines.destinations.ddl import table_statements
 from pipelines.destinations.widening import refuse_obstacles, widening_statements
 from pipelines.engines.catalog import Table, TableName
@@ -27,7 +29,7 @@ from pipelines.operations.sync.changes.log import Log
 from pipelines.operations.sync.checks import validate_feed_checks
 from pipelines.operations.sync.chunk import source_of_load
 from pipelines.operations.sync.operation import Sync, destination_table
-from pipelines.operations.sync.plan import FromSource, TableLoad
+from pipelines.operations.sync.plan import FromSource, TableLoad, serialized
 from pipelines.operations.sync.planner import Planner
 from pipelines.operations.sync.planning import plan_or_catch_up
 from pipelines.operations.sync.scope import Scope, make_scope
@@ -66,6 +68,11 @@ class ChangesPreview:
 
 
 def preview(config: Config, run: RunSpec) -> Preview:
+    with hiding_values(protects(run.request)):
+        return _preview(config, run)
+
+
+def _preview(config: Config, run: RunSpec) -> Preview:
     ledger, operation = ledger_of(config, run.pipeline), operation_for(run)
     assert isinstance(operation, Sync)
     spec, scope = scope_from_position(config, ledger, operation.spec)
@@ -118,7 +125,7 @@ def _load_ddl(config: Config, run: RunSpec, warn: Callable[[str], None]) -> list
     ledger = ledger_of(config, run.pipeline)
     spec, scope = make_scope(config, ledger, LoadSpec.of(run))
     planner = Planner(config, ledger, for_a_dba=True)
-    with planner.open(spec, scope) as source:
+    with hiding_values(protects(run.request)), planner.open(spec, scope) as source:
         mapping = planner.table_load(spec, scope, source, source.columns())[0].mapping
     history = spec.entry.history if mapping.key else None
     with ledger.engine.transaction(Access.READ) as session:
@@ -209,7 +216,7 @@ def _tried(config: Config, name: str, mode: SyncMode) -> tuple[Planner, LoadSpec
     support_for(config, spec)
     scope = replace(scope, values={given.placeholder: None for given in declared.values()} | scope.values)
     planner = Planner(config, ledger)
-    with planner.open(spec, scope) as source:
+    with hiding_values(protects(serialized(spec.transformers))), planner.open(spec, scope) as source:
         load, _ = planner.table_load(spec, scope, source, source.columns())
     warnings = *load.schema_warnings, *source.warnings, *planner.lookups.warnings
     return planner, spec, scope, replace(load, schema_warnings=warnings)

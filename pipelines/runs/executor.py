@@ -9,8 +9,10 @@ from functools import cache
 from typing import Any
 
 from pipelines.common import telemetry
+from pipelines.common.hiding import LEFT_OUT, hiding_values
 from pipelines.common.redaction import redact
 from pipelines.config.config import Config
+from pipelines.config.transformers import protects
 from pipelines.engines.destination import Access
 from pipelines.errors import FencedError, SyncError
 from pipelines.ledger import Ledger, Transaction, ledger_for
@@ -224,14 +226,22 @@ def _run_traced(attempt: Attempt, locks: TableLocks | None) -> SyncError | None:
 
 def _run(attempt: Attempt, locks: TableLocks | None) -> SyncError | None:
     run, job, name = attempt.run, attempt.job, job_name(attempt.job.number)
+    hides = _protects_columns(attempt.config, run)
     try:
-        with attempt.sending_heartbeats(lambda: locks.renew(run) if locks else None):
+        with hiding_values(hides), attempt.sending_heartbeats(lambda: locks.renew(run) if locks else None):
             _JOBS[job.kind](operation_for(run), attempt)
     except FencedError:
         log.info("%s: attempt %d at %s was overtaken.", run.pipeline, job.attempt, name)
     except SyncError as error:
         return error
     except Exception as error:
-        log.error("%s: %s failed.\n%s", run.pipeline, name, redact(traceback.format_exc()))
-        return SyncError(redact(f"Unexpected {type(error).__name__} in {name}: {error}."))
+        trace = "".join(traceback.format_tb(error.__traceback__)) if hides else traceback.format_exc()
+        log.error("%s: %s failed.\n%s", run.pipeline, name, redact(trace))
+        return SyncError(redact(f"Unexpected {type(error).__name__} in {name}: {LEFT_OUT if hides else error}."))
     return None
+
+
+def _protects_columns(config: Config, run: Run) -> bool:
+    """A group's request only names its members, and that of an archive the feed whose files it reads."""
+    named = map(config.entries.get, [run.request.get("process", ""), *run.request.get("members", ())])
+    return protects([run.request, *(entry.model_dump(include={"transformers", "records"}) for entry in named if entry)])

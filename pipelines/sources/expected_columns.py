@@ -69,6 +69,10 @@ class ExpectedColumns:
         return [name for key, name in by_key.items() if key == name or not names.find(name, in_table)]
 
     @property
+    def protected(self) -> list[str]:
+        return configs.protected_inputs(self.transformers)
+
+    @property
     def learned(self) -> set[str]:
         """Lists the columns that got their names from the source itself, and that the config does not name."""
         read = [name for step in self.transformers for name in step.input_columns]

@@ -9,11 +9,12 @@ import pyarrow as pa
 
 from pipelines.common import compute as pc
 from pipelines.common import names
+from pipelines.common.hiding import is_hiding, up_to_unknown_quote
 from pipelines.config.files import FileConfig
-from pipelines.errors import BadFileError, SyncError
+from pipelines.errors import BadFileError, SyncError, UnknownColumnError
 from pipelines.files import limits
 from pipelines.files.formats.base import POSITION, TableFile
-from pipelines.files.formats.column_names import matches
+from pipelines.files.formats.column_names import loose_name, matches
 from pipelines.files.formats.json import JsonLinesFile
 from pipelines.files.formats.registry import file_errors, table_file
 from pipelines.files.formats.rows.data_rows import HeadedFile
@@ -106,7 +107,7 @@ class FileSource(Source):
             with self._files.reading(piece) as stream:
                 yield table_file(stream, name, self._config, known)
 
-        with self._files.reading(piece) as stream, file_errors(name, self._config.encoding):
+        with self._files.reading(piece) as stream, file_errors(name, self._config.encoding), _quoting_only(known):
             file = table_file(stream, name, self._config, known)
             if isinstance(file, HeadedFile):
                 file.reopen, file.rejects_text_in = reopen, lambda column: self._expect().rejects_text_in(column)
@@ -128,13 +129,37 @@ class FileSource(Source):
             found = self._surveyed(found.again())
         columns = found.columns()
         self.warnings, self.absent = found.warnings, found.absent
+        self._refuse_renamed_key(columns)
         return columns
 
     def _surveyed(self, found: FileColumns) -> FileColumns:
         for piece in self._pieces:
             with self._opened(piece, found.known) as file:
+                self._require_protected(self._files.name_of(piece), file)
                 found.add(self._files.name_of(piece), file, self._until_interrupted(file.batches()))
         return found
+
+    def _require_protected(self, name: str, file: TableFile) -> None:
+        """Without such a column the header may be a row of data, so no message lists the names that the file has."""
+        if not (isinstance(file, HeadedFile) and file.names):
+            return
+        given = set(map(loose_name, file.names))
+        if lacking := [column for column in self._expect().protected if loose_name(column) not in given]:
+            raise self._lost(lacking[0], f"{name} has no such column. Check its header, and the name in the config.")
+
+    def _refuse_renamed_key(self, columns: Sequence[Column]) -> None:
+        """Records may leave a key out, which gives NULL. But a new key beside it may have its values."""
+        expected = self._expect()
+        known = {name.casefold() for name in (*expected.remembered, *expected.names)}
+        new = [one.name for one in columns if one.name.casefold() not in known and expected.is_loaded(one.name)]
+        absent = set(map(loose_name, self.absent))
+        if new and (lacking := [column for column in expected.protected if loose_name(column) in absent]):
+            cause = f"no record has it, and the new {names.listing(new)} may have its values."
+            raise self._lost(lacking[0], f'{cause} Protect the new column too, or else declare it in "columns".')
+
+    @staticmethod
+    def _lost(column: str, cause: str) -> UnknownColumnError:
+        return UnknownColumnError(f'Column "{column}" is protected by hash or mask, but {cause}', column)
 
     def split(self, column: str | None, candidates: Sequence[str], rows: int) -> Split:
         known = self._expect().names
@@ -186,6 +211,18 @@ class FileSource(Source):
 
     def interrupt(self) -> None:
         self._interrupted = True
+
+
+@contextmanager
+def _quoting_only(columns: Sequence[str]) -> Iterator[None]:
+    """A reader quotes the names in the header, which are values if it has taken the wrong row for that."""
+    try:
+        yield
+    except BadFileError as error:
+        if is_hiding():
+            known = {*map(loose_name, [*columns, *FileConfig.model_fields]), "\\t"}
+            error.args = (up_to_unknown_quote(str(error), lambda text: len(text) <= 1 or loose_name(text) in known),)
+        raise
 
 
 def _by_column(batch: pa.RecordBatch, column_of: Mapping[str, str], file: TableFile) -> dict[str, pa.Array]:

@@ -8,10 +8,11 @@ from importlib import import_module
 from pathlib import Path
 
 from pipelines.common import names
-from pipelines.config.transformers import AnyTransformerConfig, LookupConfig, PythonConfig, TrimConfig
+from pipelines.config.transformers import AnyTransformerConfig, HashConfig, LookupConfig, PythonConfig, TrimConfig
 from pipelines.errors import SyncError
 from pipelines.transformers.base import CLASS_BY_CONFIG, Transformer
 from pipelines.transformers.lookup import Lookup, LookupTable
+from pipelines.transformers.protection import Hash, Protector
 from pipelines.transformers.python import PythonFunction
 from pipelines.values.types import Column
 
@@ -44,6 +45,8 @@ class Chain:
             elif isinstance(config, LookupConfig):
                 assert references is not None
                 transformer = Lookup(config, self.output, references(config))
+            elif isinstance(config, HashConfig):
+                transformer = Hash(config, self.output, folder)
             else:
                 _register_all()
                 transformer = CLASS_BY_CONFIG[type(config)](config, self.output)
@@ -53,10 +56,39 @@ class Chain:
                 raise SyncError(f"{transformer.name} leaves no columns.")
             _check_columns(self.output, transformer.name)
             self.transformers.append(transformer)
-        kept = self.kept([column.name for column in self.output])
-        for transformer, kept_after in zip(self.transformers, kept[1:], strict=True):
+        # These columns hold what a later hash or mask replaces: a set for each step's input, then the output's.
+        self.protected = self._trace_protected()
+        self.key_checks = tuple(one.key_check for one in self.transformers if isinstance(one, Hash))
+        storable = self.storable([column.name for column in self.output])
+        for index, transformer in enumerate(self.transformers):
             if isinstance(transformer, Lookup):
-                transformer.check(kept_after)
+                transformer.check(storable[index + 1])
+            elif isinstance(transformer, PythonFunction):
+                transformer.sees_protected_values = bool(self.protected[index] or self.protected[index + 1])
+
+    def _trace_protected(self) -> list[set[str]]:
+        found: list[set[str]] = [set()]
+        for transformer in reversed(self.transformers):
+            inputs = transformer.inputs_for(found[0])
+            if isinstance(transformer, Protector):
+                inputs |= {column.name for column in transformer.reads}
+            elif isinstance(transformer, PythonFunction) and found[0] - transformer.input.keys():
+                # The function makes a protected column, perhaps out of one that it removes.
+                inputs |= transformer.input.keys() - {column.name for column in transformer.output}
+            found.insert(0, inputs)
+        return found
+
+    def storable(self, loaded: Collection[str]) -> list[set[str]]:
+        """Like `kept`, but without the protected columns. Only these values may be stored in the ledger or quoted."""
+        return [kept - protected for kept, protected in zip(self.kept(loaded), self.protected, strict=True)]
+
+    def protectors_of(self, output: str) -> list[str]:
+        """Names the steps that have hashed or masked the values of an output column."""
+        return [
+            transformer.name
+            for transformer, kept in zip(self.transformers, self.kept([output])[1:], strict=True)
+            if isinstance(transformer, Protector) and any(column.name in kept for column in transformer.reads)
+        ]
 
     def kept(self, loaded: Collection[str]) -> list[set[str]]:
         """Gives the columns whose values end up in the loaded ones: a set for each step's input, then the output's."""
@@ -65,11 +97,14 @@ class Chain:
             kept.insert(0, transformer.inputs_for(kept[0]))
         return kept
 
-    def needed(self, loaded: Collection[str]) -> set[str]:
-        """Gives the query's columns without which the loaded ones cannot be computed."""
+    def needed(self, loaded: Collection[str], given: Collection[tuple[int, str]] = ()) -> set[str]:
+        """Gives the query's columns without which the loaded ones cannot be computed.
+
+        Each of `given` is a step's index and one of its output columns, whose values are at hand.
+        """
         needed = set(loaded)
-        for transformer in reversed(self.transformers):
-            needed = transformer.inputs_for(needed)
+        for index, transformer in reversed(list(enumerate(self.transformers))):
+            needed = transformer.inputs_for({name for name in needed if (index, name) not in given})
             if transformer.decides_rows:
                 needed |= {column.name for column in transformer.reads}
         return needed

@@ -57,6 +57,8 @@ def _package_for(folder: Path) -> str:
 
 class PythonFunction(Transformer):
     decides_rows = True
+    # Not even the log may have the text of its exceptions then.
+    sees_protected_values = False
 
     def __init__(self, config: PythonConfig, columns: Sequence[Column], folder: Path) -> None:
         super().__init__(config, columns)
@@ -115,7 +117,9 @@ class PythonFunction(Transformer):
             place = f"{Path(frame.filename).name}, line {frame.lineno}"
             failure = f"{self.name} failed{occasion}: {type(error).__name__}"
             message = redact(f"{failure}: {error} ({place}).")
-            if hides_message:
+            if self.sees_protected_values:
+                message = f"{failure} ({place}). Its message is left out, as it may quote a protected value."
+            elif hides_message:
                 log.warning("%s", message)
                 message = f"{failure} ({place}). Its message may quote a hidden value, so only the log has it."
             raise SyncError(message) from None

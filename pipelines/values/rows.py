@@ -58,6 +58,8 @@ class Rows:
     # A bad value in one of these columns rejects its row in spite of onInvalid. Each has the reason for that.
     null_refusals: Mapping[str, str] = field(default_factory=dict)
     invalid: list[InvalidValues] = field(default_factory=list)
+    # What hash and mask gave for the source's rows, and the rows whose input was bad. A rejected row is stored with it.
+    protected_results: dict[str, tuple[pa.Array, set[int]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, batch: pa.RecordBatch) -> "Rows":

@@ -7,6 +7,7 @@ from typing import IO
 
 import pyarrow as pa
 
+from pipelines.common.hiding import quotable
 from pipelines.config.files import FileConfig
 from pipelines.errors import BadFileError
 from pipelines.files.formats.base import TableFile, as_utf8, is_utf8, wrong_encoding
@@ -70,7 +71,7 @@ def file_errors(name: str, encoding: str = "utf-8") -> Iterator[None]:
     except UnicodeError:
         raise wrong_encoding(name, encoding) from None
     except (*DAMAGE, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        raise BadFileError(f"{name}: It is damaged or cut off: {str(error).rstrip('.')}.") from None
+        raise BadFileError(f"{name}: It is damaged or cut off: {quotable(str(error).rstrip('.'))}.") from None
     except OSError as error:
         # Arrow and bz2 report damage like this. The errors of a file system have a number or a class of their own.
         if error.errno or type(error) is not OSError:

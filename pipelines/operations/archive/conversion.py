@@ -123,7 +123,7 @@ def convert_file(
 def _may_hide_values(feed: FeedConfig | None) -> bool:
     if not isinstance(feed, TableFeedConfig):
         return False
-    drops = any(step.type in ("drop", "python") for step in feed.transformers)
+    drops = any(step.type in ("drop", "python", "hash", "mask") for step in feed.transformers)
     return drops or feed.keep_rejected == "keys" or feed.destination.on_new_column == "ignore"
 
 

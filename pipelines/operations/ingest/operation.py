@@ -115,7 +115,9 @@ class RowIngest(Ingest):
         hidden = {column.name for column in load.source_columns}
         if feed.keep_rejected == "rows":
             output = {column.name for column in chain.output}
-            hidden -= chain.kept([column.source for column in load.mapping.placements if column.source in output])[0]
+            hidden -= chain.storable([column.source for column in load.mapping.placements if column.source in output])[
+                0
+            ]
         room = feed.max_rejected
         for batch in source.batches(load.source_columns, None, feed.batch_rows):
             rows = decoded_rows(source, batch, load.source_columns, hidden, chain.nulling_when_decoded)

@@ -6,7 +6,6 @@ from itertools import chain
 from typing import Any
 
 from pipelines.config.config import Config
-from pipelines.config.models import PipelineConfig
 from pipelines.config.parameters import in_zone
 from pipelines.destinations.table_condition import condition_of, record_table
 from pipelines.engines.catalog import TableName
@@ -67,7 +66,7 @@ def _record_tables(config: Config, tx: Transaction, state: PipelineState, tables
         return {}
     entry = config.entries[state.pipeline]
     records = [record_table(tx, condition_of(tx, table)) for table in tables]
-    basis = complete_basis(entry, fingerprint_of(config, entry) if isinstance(entry, PipelineConfig) else {})
+    basis = complete_basis(entry, fingerprint_of(config, entry))
     generations = {record.name: record.generation for record in records}
     schema = asdict(KnownSchema.of(state.on(records[0].name).basis).with_every_row_read())
     return {"destination": records[0].name, "basis": replace(basis, generations=generations, schema=schema)}

@@ -23,9 +23,10 @@ from pipelines.files.formats.base import position_of, without_position
 from pipelines.ledger import Ledger, Transaction
 from pipelines.ledger.rejects import RejectedRow, staged_types
 from pipelines.ledger.runs import Run
-from pipelines.operations.sync.lookups import stored_lookup
+from pipelines.operations.sync.lookups import planned_chain
 from pipelines.operations.sync.nulled import NulledCounter, null_refusals
 from pipelines.operations.sync.plan import FromSource, Plan, TableLoad
+from pipelines.operations.sync.protected_rejects import ProtectedResults, with_protected_results
 from pipelines.operations.sync.relay import columns_to_decode
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.sources import rejected_source, source_for
@@ -34,7 +35,6 @@ from pipelines.runs.attempt import Attempt
 from pipelines.runs.fault_points import Point
 from pipelines.runs.operation import Begin, ChunkResult
 from pipelines.sources.base import Decoder, Part, Piece, Source
-from pipelines.transformers import Chain
 from pipelines.values.convert import empty_array
 from pipelines.values.rows import RowError, Rows
 from pipelines.values.types import ColumnType
@@ -72,17 +72,17 @@ class BatchWriter:
         self._attempt, self._source, self._session, self._table, self._rules = attempt, source, session, table, rules
         self._mapping = mapping = load.mapping
         self._source_columns = load.source_columns
-        lookups = partial(stored_lookup, attempt)
-        self._chain = chain = Chain(load.transformer_configs, load.source_columns, attempt.config.folder, lookups)
+        self._chain = chain = planned_chain(attempt, load)
         self._lineage = next((one.source for one in mapping.placements if one.column.name == mapping.lineage), None)
         loaded = [column.source for column in mapping.placements if column.source != self._lineage]
         output = {column.name for column in chain.output}
         if missing := [name for name in loaded if name not in output]:
             raise SyncError(f'The transformers no longer give column "{missing[0]}". Sync again.')
         self._decoded = columns_to_decode(load, chain)
-        self._needed = chain.needed(loaded)
+        self._protected = ProtectedResults(chain, loaded)
+        self._needed = chain.needed(loaded, self._protected.outputs)
         # Rejected rows and messages are stored in the destination, so they hold only values that the table gets.
-        kept = chain.kept(loaded)
+        kept = chain.storable(loaded)
         self._stored = kept[0]
         inputs = [*(set(transformer.input) for transformer in chain.transformers), output]
         self._hidden = [given if rules.keys_only else given - shown for given, shown in zip(inputs, kept, strict=True)]
@@ -195,6 +195,7 @@ class BatchWriter:
         for index, transformer in enumerate(self._chain.transformers):
             started = time.perf_counter()
             transformer.apply(rows)
+            self._protected.after_step(index, batch, rows)
             rows.hidden = self._hidden[index + 1]
             rows.null_refusals = self._null_refusals[index + 1]
             self._attempt.count_step(self._step_name(index), len(rows) if counting else 0, started)
@@ -208,8 +209,10 @@ class BatchWriter:
     def _fill_unstored(self, rows: Rows) -> None:
         """A replayed row lacks the columns that were not kept. NULL stands in where that changes nothing."""
         lacking = [column for column in self._source_columns if column.name not in rows.columns]
-        if needed := [column.name for column in lacking if column.name in self._needed]:
+        if (needed := [column.name for column in lacking if column.name in self._needed]) or not rows.columns:
             cause = f"{names.listing(needed)}, which the pipeline did not load when they were rejected"
+            if self._chain.protected[0].intersection(needed):
+                cause = f"the clear values of {names.listing(needed)}, which a lookup or a function reads"
             if not rows.columns:
                 cause = 'their values, because keepRejected was "keys"'
             raise SyncError(
@@ -234,6 +237,7 @@ class BatchWriter:
         reason = position_of(source_row, 0) + problem.reason
         stored = without_position(source_row)
         stored = stored.select([name for name in stored.schema.names if name in self._stored])
+        stored = with_protected_results(stored, rows, row if rows.aligned else 0)
         key = key_of(rows, row, self._mapping)
         self.rejected.append(RejectedRow.of(stored, problem.column, reason, key, keys_only=self._rules.keys_only))
         if len(self.rejected) > self._rules.limit:

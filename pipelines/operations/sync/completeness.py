@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
 from pipelines.config.config import Config
-from pipelines.config.models import Entry, PipelineConfig, TableEntry
+from pipelines.config.models import DestinationConfig, Entry, LoadConfig, PipelineConfig, TableEntry
 from pipelines.config.modes import SyncMode
 from pipelines.config.validation import uses_window
 from pipelines.destinations.table_condition import EMPTIED, TableCondition
 from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.pipeline_state import PipelineState, WatermarkBasis
-from pipelines.operations.sync.fingerprint import MASS_WINDOW, differences, mass_offset
+from pipelines.operations.sync.fingerprint import MASS_WINDOW, differences, mass_offset, protection_changes
 from pipelines.runs.owners import config_id
 
 # Clocks that agree this well are taken to be right.
@@ -54,7 +54,7 @@ def assess(
     table: TableCondition,
     now: datetime,
 ) -> Completeness:
-    """Says what the table lacks. `entry` is a pipeline, or a feed, which has no fingerprint and no window."""
+    """Says what the table lacks. `entry` is a pipeline, or a feed, which has no window."""
     pipeline = entry if isinstance(entry, PipelineConfig) else None
     if pipeline and needs_parameters(pipeline):
         # Whoever passes the parameters decides what the table should hold.
@@ -75,11 +75,14 @@ def assess(
     return found
 
 
-def assess_record_feed(state: PipelineState, tables: Sequence[TableCondition]) -> Completeness:
+def assess_record_feed(
+    state: PipelineState, tables: Sequence[TableCondition], fingerprint: dict[str, str]
+) -> Completeness:
     basis = state.basis or WatermarkBasis()
     losses = [_loss_since(basis, table) for table in tables if str(table.name) in basis.generations]
     is_loaded = _has_loaded_a_file(state, tables) if tables else state.has_published
-    return next(filter(None, losses), Completeness(is_unloaded=not is_loaded))
+    changed = tuple(differences(basis.fingerprint, fingerprint))
+    return next(filter(None, losses), Completeness(changed=changed, is_unloaded=not is_loaded))
 
 
 def _has_loaded_a_file(state: PipelineState, tables: Sequence[TableCondition]) -> bool:
@@ -144,8 +147,24 @@ def reload_advice(name: str, pipeline: PipelineConfig) -> str:
     return f"{reload}, or `tablesync baseline {name} --at DATE` if its rows are right."
 
 
+def leaves_no_old_value(mode: LoadConfig, destination: DestinationConfig) -> bool:
+    """A merge keeps the rows that it does not read, and the values that it does not update."""
+    updates_all = not (mode.update_when or destination.exclude_from_update or destination.update_columns is not None)
+    return mode.pre_purge and not mode.purge_where and (destination.type == "bulkImport" or updates_all)
+
+
+def protection_advice(name: str, entry: Entry) -> str:
+    if not isinstance(entry, PipelineConfig):
+        return "Undo that change, or empty the feed's tables and load its files again."
+    if leaves_no_old_value(entry.sync_modes.mass, entry.destination_in(SyncMode.MASS)):
+        return f"Undo that change, or run `tablesync sync {name} --mode mass`."
+    return f"Undo that change, or empty the table and run `tablesync sync {name}`."
+
+
 def advice(name: str, entry: Entry, found: Completeness) -> str:
     """Gives the command that makes an incomplete table complete."""
+    if protection_changes(found.changed):
+        return protection_advice(name, entry)
     if not isinstance(entry, PipelineConfig):
         return f"Restore its rows, then run `tablesync baseline {name} --at DATE`."
     can_merge = bool(entry.destination_in(SyncMode.INCREMENTAL).match_columns)

@@ -6,6 +6,8 @@ So is onInvalid: it changes no stored value, and a row that it let be rejected w
 
 import hashlib
 import json
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import timedelta
 from functools import lru_cache
 from pathlib import Path
@@ -16,9 +18,12 @@ from sqlalchemy.exc import ArgumentError
 
 from pipelines.common.sql_lexer import Syntax, tokenize
 from pipelines.config.config import Config
-from pipelines.config.models import PipelineConfig
+from pipelines.config.hash_key import check_value, key_of
+from pipelines.config.models import Entry, PipelineConfig, TableEntry
 from pipelines.config.modes import SyncMode
+from pipelines.config.records import RecordFeedConfig
 from pipelines.config.sources import RestSourceConfig, SourceConfig
+from pipelines.config.transformers import AnyTransformerConfig, HashConfig, ProtectingConfig
 from pipelines.config.validation import uses_window
 from pipelines.config.variables import VARIABLE, expanded_address
 from pipelines.engines.registry import database_address
@@ -27,6 +32,8 @@ from pipelines.errors import ConfigError
 # These names of the parts are stored in the ledger, and shown in messages.
 DATABASE = "source database"
 MASS_WINDOW = "mass window"
+PROTECTED_COLUMNS = "protected columns"
+HASH_KEY = "hash key"
 
 _SETTINGS_THAT_CHANGE_NO_ROW = {
     "type",
@@ -49,8 +56,29 @@ _PARTS_OF_A_QUERY = {"table", "columns", "where"}
 _COLUMN_SETTINGS = {"match_columns", "newest_by", "insert_columns", "update_columns", "exclude_from_update"}
 
 
-def fingerprint_of(config: Config, pipeline: PipelineConfig) -> dict[str, str]:
-    """Gives a hash for each part. The database is left out in a process that does not have the source's URL."""
+def fingerprint_of(config: Config, entry: Entry) -> dict[str, str]:
+    """Gives a hash for each part. The database and the hash key are left out in a process that does not have them.
+
+    Of a feed, only its hash and mask steps count.
+    """
+    steps = entry.transformers if isinstance(entry, TableEntry) else []
+    if isinstance(entry, RecordFeedConfig):
+        steps = [step for record in entry.records.values() for step in record.transformers]
+    parts = _pipeline_parts(config, entry) if isinstance(entry, PipelineConfig) else {}
+    return {name: _hashed(part) for name, part in (parts | _protection_parts(steps, config.folder)).items()}
+
+
+def _protection_parts(steps: Sequence[AnyTransformerConfig], folder: Path) -> dict[str, Any]:
+    parts: dict[str, Any] = {}
+    if protecting := [step for step in steps if isinstance(step, ProtectingConfig)]:
+        parts[PROTECTED_COLUMNS] = [step.model_dump(exclude={"key"}, exclude_defaults=True) for step in protecting]
+    with suppress(ConfigError):
+        if keys := [check_value(key_of(step.key, folder)) for step in steps if isinstance(step, HashConfig)]:
+            parts[HASH_KEY] = keys
+    return parts
+
+
+def _pipeline_parts(config: Config, pipeline: PipelineConfig) -> dict[str, Any]:
     source = pipeline.source
     left_out = _SETTINGS_THAT_CHANGE_NO_ROW | (_PARTS_OF_A_QUERY if isinstance(source, SourceConfig) else set())
     parts: dict[str, Any] = {
@@ -58,7 +86,7 @@ def fingerprint_of(config: Config, pipeline: PipelineConfig) -> dict[str, str]:
         "source settings": source.model_dump(mode="json", exclude=left_out, exclude_defaults=True),
         "parameters": {one.placeholder: [one.source, one.format, one.value] for one in source.parameters.values()},
         "transformers": [
-            [step.type, step.model_dump(mode="json", exclude={"on_invalid"}, exclude_defaults=True)]
+            [step.type, step.model_dump(mode="json", exclude={"on_invalid", "key"}, exclude_defaults=True)]
             for step in pipeline.transformers
         ],
         "destination columns": [
@@ -73,11 +101,18 @@ def fingerprint_of(config: Config, pipeline: PipelineConfig) -> dict[str, str]:
         parts["source table"] = [table_query.parts, table_query.columns]
     if isinstance(source, RestSourceConfig) and (host := _host_from_variables(source.url, config.folder)):
         parts["service's host"] = host
-    return {name: _hashed(part) for name, part in parts.items()}
+    return parts
 
 
 def differences(stored: dict[str, str], current: dict[str, str]) -> list[str]:
+    # A definition that has no such part protected nothing.
+    stored = {PROTECTED_COLUMNS: "", **stored}
     return [name for name, hashed in current.items() if stored.get(name, hashed) != hashed]
+
+
+def protection_changes(changed: Sequence[str]) -> list[str]:
+    """Only a load that removes every stored row makes up for these, since any other may leave a clear value behind."""
+    return [name for name in changed if name in (PROTECTED_COLUMNS, HASH_KEY)]
 
 
 def mass_offset(pipeline: PipelineConfig) -> timedelta | None:

@@ -4,11 +4,13 @@ import hashlib
 from contextlib import closing
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
+from functools import partial
 
 import pyarrow as pa
 
 from pipelines.common import codec, names
 from pipelines.common.arrow import packed, unpacked
+from pipelines.common.hiding import is_hiding
 from pipelines.config import parameters
 from pipelines.config.config import Config
 from pipelines.config.parameters import Window
@@ -16,14 +18,16 @@ from pipelines.config.sources import SourceConfig
 from pipelines.config.table_query import TableQuery
 from pipelines.config.transformers import LookupConfig
 from pipelines.engines.registry import engine_for
-from pipelines.errors import SyncError, as_config_error
+from pipelines.errors import ConfigError, SyncError, as_config_error
 from pipelines.files.limits import MEBIBYTE
 from pipelines.ledger import Transaction
+from pipelines.operations.sync.plan import TableLoad
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.sources import DEFAULT_BATCH_ROWS, build_source, converted_batch, decoded_rows
 from pipelines.runs.attempt import Attempt
 from pipelines.sources.base import Source
 from pipelines.sources.expected_columns import ExpectedColumns
+from pipelines.transformers import Chain
 from pipelines.transformers.lookup import LookupTable
 from pipelines.values.convert import empty_array
 from pipelines.values.rows import RowChecksum
@@ -86,6 +90,17 @@ class LookupTables:
             tx.ledger.lookups.keep(run_id, digest, packed(rows.replace_schema_metadata(facts)))
 
 
+def planned_chain(attempt: Attempt, load: TableLoad) -> Chain:
+    """Gives a job the transformers as the plan had them: with its reference data, and with its secret keys."""
+    chain = Chain(load.transformer_configs, load.source_columns, attempt.config.folder, partial(stored_lookup, attempt))
+    if chain.key_checks != load.key_checks:
+        raise ConfigError(
+            f"The key of hash on {attempt.job.worker or 'this machine'} is not the one with which the run was planned. "
+            "Give every worker the same key, and sync again."
+        )
+    return chain
+
+
 def stored_lookup(attempt: Attempt, lookup: LookupConfig) -> LookupTable:
     """Gives a chunk the table that the plan read. Where only its checksum was stored, it is read again and checked."""
     with attempt.ledger.reading() as tx:
@@ -123,7 +138,7 @@ def _read_whole(lookup: LookupConfig, source: Source) -> LookupTable:
     batches = [pa.record_batch({name: empty_array(one) for name, one in types.items()})]
     size = 0
     for batch in source.batches(list(columns.values()), None, DEFAULT_BATCH_ROWS):
-        rows = decoded_rows(source, batch, set(wanted.values()))
+        rows = decoded_rows(source, batch, set(wanted.values()), hidden=columns if is_hiding() else ())
         batches.append(converted_batch(batch, rows, typed, "Fix that value in the reference data"))
         size += batches[-1].nbytes
         if size > MOST_BYTES:

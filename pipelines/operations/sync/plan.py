@@ -71,6 +71,8 @@ class TableLoad:
     relay_obstacle: str | None = None
     # The plan job has read the one chunk and found no row, so the load has no staging table.
     is_empty: bool = False
+    # Each hash step's key has this check value, so a job that has another key finds out.
+    key_checks: tuple[str, ...] = ()
 
     @property
     def transformer_configs(self) -> list[AnyTransformerConfig]:

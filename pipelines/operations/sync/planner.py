@@ -9,6 +9,7 @@ from typing import Any
 from pipelines.common import names
 from pipelines.common.sql_lexer import Sql
 from pipelines.config import parameters
+from pipelines.config.changes import CursorChanges
 from pipelines.config.config import Config
 from pipelines.config.parameters import Window
 from pipelines.config.transformers import AnyTransformerConfig, DropConfig
@@ -27,6 +28,7 @@ from pipelines.operations.sync.lookups import LookupTables
 from pipelines.operations.sync.not_null import never_null, set_by_other_pipelines
 from pipelines.operations.sync.nulled import columns_in_conditions
 from pipelines.operations.sync.plan import FromSource, Plan, PlannedRows, TableLoad, serialized
+from pipelines.operations.sync.protection import refuse_protected_cursor, refuse_protected_key, refuse_stored_column
 from pipelines.operations.sync.relay import relayed_if_possible
 from pipelines.operations.sync.schema_changes import SchemaComparison, SchemaFindings, record_findings
 from pipelines.operations.sync.scope import Scope
@@ -123,6 +125,8 @@ class Planner:
         self, spec: LoadSpec, scope: Scope, source: Source, columns: Sequence[Column], comparison: SchemaComparison
     ) -> tuple[TableLoad, Chain]:
         chain, engine = self.chain(spec.transformers, columns), self.ledger.engine
+        if isinstance(spec.changes, CursorChanges):
+            refuse_protected_cursor(spec.changes.column, chain.protected[0])
         drift = comparison.drift(chain)
         if scope.known_schema is not None and (shared := set_by_other_pipelines(self.config, self.ledger, spec)):
             drift = replace(drift, own_not_null=[*drift.own_not_null, *shared])
@@ -132,6 +136,7 @@ class Planner:
             chain_of = partial(self.chain, spec.transformers)
             filled = set() if mapper.table else never_null(self.config, spec, scope, source, columns, chain_of)
             mapping = mapper.mapping(never_null=filled)
+            refuse_protected_key(mapping, chain)
             mapping = replace(mapping, in_conditions=columns_in_conditions(spec, mapping, engine.syntax))
             flag = spec.flag_column if spec.changes and spec.pipeline.finds_deletes else None
             mapping = with_flag(session, mapping, flag)
@@ -156,6 +161,7 @@ class Planner:
             reset_columns=tuple(unloaded) if replaces_rows else (),
             schema=comparison.to_remember,
             schema_warnings=tuple(comparison.findings.warnings),
+            key_checks=chain.key_checks,
         )
         return relayed_if_possible(load, chain, source.engine, engine), chain
 
@@ -171,6 +177,8 @@ def split_source(spec: LoadSpec, source: Source, columns: Sequence[Column], chai
             column = origins[renamed]
         else:
             column = names.require(column, queried, wanted_by="chunking", place="the query")
+        remedy = "Choose another column, or leave the setting out"
+        refuse_stored_column(column, chain.protected[0], "chunking.column", "the chunks' bounds", remedy)
     return source.split(column, [origins[key] for key in keys if key], spec.entry.chunking.rows)
 
 
@@ -202,6 +210,7 @@ def plan_key_load(
         PublishStrategy.COMPARE,
         name=name,
         keys_only=True,
+        key_checks=chain.key_checks,
     )
     return relayed_if_possible(load, chain, source.engine, planner.ledger.engine), split
 

@@ -74,7 +74,8 @@ class LoadPublish(TablePublish):
                 deletes=(deletes := self._source_deletes(tx, staged)),
             )
             rejected = tx.ledger.rejects.of_run(run.id) if run.rows_rejected else []
-            self.writer.prepare(keys_of(rejected), has_pre_scripts=has_pre_scripts)
+            to_keep = {} if plan.scope.replaces_protection else keys_of(rejected)
+            self.writer.prepare(to_keep, has_pre_scripts=has_pre_scripts)
             self._watermark = Watermark(attempt, tx, spec, plan)
             self._open_rejects = open_rejects = tx.ledger.rejects.open(run.owner)
             self._obsolete_rejects = _obsolete_rejects(open_rejects, spec, load, staged, rejected)

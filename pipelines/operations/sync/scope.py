@@ -12,7 +12,7 @@ from pipelines.config.parameters import Window
 from pipelines.config.validation import uses_window
 from pipelines.destinations.table_condition import TableCondition, condition_of
 from pipelines.engines.catalog import TableName
-from pipelines.errors import SyncError
+from pipelines.errors import ConfigError, SyncError
 from pipelines.ledger import Ledger
 from pipelines.ledger.pipeline_state import PipelineState
 from pipelines.operations.request import CatchUp
@@ -22,12 +22,14 @@ from pipelines.operations.sync.completeness import (
     assess,
     incremental_reads_everything,
     is_in_future,
+    leaves_no_old_value,
     mass_rewrites_rows,
+    protection_advice,
     reload_advice,
     reloads_on_change,
     why_periods_are_lost,
 )
-from pipelines.operations.sync.fingerprint import DATABASE, differences, fingerprint_of, mass_offset
+from pipelines.operations.sync.fingerprint import DATABASE, differences, fingerprint_of, mass_offset, protection_changes
 from pipelines.operations.sync.known_schema import KnownSchema
 from pipelines.operations.sync.spec import LoadSpec, pipeline_spec, state_on
 from pipelines.runs.owners import config_id
@@ -72,6 +74,8 @@ class Scope:
     next_position: dict[str, Any] | None = None
     # The run is the first period of a first load, and notes where the source stands.
     sets_anchor: bool = False
+    # The stored rows have clear values or another key's hashes, so not even that of a rejected row may stay.
+    replaces_protection: bool = False
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,7 @@ def make_scope(config: Config, ledger: Ledger, asked: LoadSpec) -> tuple[LoadSpe
     found = _inspect(config, ledger, asked)
     spec, warnings = _choose_load(asked, found)
     _refuse_purge(spec, found)
+    _refuse_mixed_protection(spec, found)
     request, source = spec.request, spec.source
     zone = config.timezone(source.connection)
     now = trusted_time(found.now)
@@ -113,6 +118,7 @@ def make_scope(config: Config, ledger: Ledger, asked: LoadSpec) -> tuple[LoadSpe
         outside_fillers=tuple(found.outside_fillers),
         warnings=tuple(warnings),
         was_intact=found.table.new_loss is None,
+        replaces_protection=bool(_changed_protection(found)),
         known_schema=None if spec.is_feed else _known_schema(found),
         position=None if request.catch_up or request.mode is SyncMode.MASS else _position(spec, found),
     )
@@ -144,9 +150,12 @@ def _position(spec: LoadSpec, found: _Findings) -> dict[str, Any] | None:
 def replay_scope(config: Config, ledger: Ledger, spec: LoadSpec, now: datetime, zone: str) -> Scope:
     """A replay reads no source, but its rows may need a column to be wider or to allow NULL."""
     scope = Scope(now, zone, Window(None, None), {}, moves_mark=False)
-    if spec.is_feed:
+    if spec.is_feed and not fingerprint_of(config, spec.entry):
         return scope
     found = _inspect(config, ledger, spec)
+    _refuse_mixed_protection(spec, found)
+    if spec.is_feed:
+        return scope
     return replace(scope, was_intact=found.table.new_loss is None, known_schema=_known_schema(found))
 
 
@@ -207,7 +216,7 @@ def reads_everything(spec: LoadSpec) -> bool:
 
 def _inspect(config: Config, ledger: Ledger, spec: LoadSpec) -> _Findings:
     name = spec.request.table
-    fingerprint = {} if spec.is_feed else fingerprint_of(config, spec.pipeline)
+    fingerprint = fingerprint_of(config, spec.entry)
     with ledger.reading_if_any() as (tx, has_ledger):
         tx.destination.limit_lock_waits(config.settings.lock_wait_seconds)
         now = tx.ledger.now()
@@ -328,6 +337,24 @@ def _is_of_another_config(
     # A pipeline that was renamed may have been edited since its first load under the new name.
     definitions = [fingerprint, own.basis.fingerprint] if own.basis and own.basis.fingerprint else [fingerprint]
     return all(differences(other.basis.fingerprint, definition) for definition in definitions)
+
+
+def _changed_protection(found: _Findings) -> list[str]:
+    """Looks at the state itself, because `assess` does not judge a pipeline that needs parameters."""
+    if not found.state.has_published or found.table.is_empty or found.completeness.lost_every_row:
+        return []
+    stored = found.state.basis.fingerprint if found.state.basis else {}
+    return protection_changes(differences(stored, found.fingerprint))
+
+
+def _refuse_mixed_protection(spec: LoadSpec, found: _Findings) -> None:
+    """Under another key no stored row would match, so a merge would double the rows and a deletes run remove them."""
+    changed = _changed_protection(found)
+    if changed and (spec.is_check or not leaves_no_old_value(spec.mode, spec.destination)):
+        raise ConfigError(
+            f"The {' and '.join(changed)} changed after {found.table.name} was loaded, and this run would leave old "
+            f"values beside the new ones. {protection_advice(spec.request.table, spec.entry)}"
+        )
 
 
 def _refuse_purge(spec: LoadSpec, found: _Findings) -> None:

@@ -30,6 +30,8 @@ from pipelines.values.types import Column
 
 # A read that no batchRows setting applies to takes batches of this size.
 DEFAULT_BATCH_ROWS = 50_000
+# These steps may keep a value that they are given out of the table.
+_HIDING = ("python", "hash", "mask")
 
 
 def source_for(config: Config, spec: LoadSpec, scope: Scope, *, last_read: bool = False) -> Source:
@@ -111,7 +113,7 @@ def expected_columns(config: Config, spec: LoadSpec) -> ExpectedColumns:
         spec.entry.lineage_column,
         tolerates_rejects=bool(spec.entry.max_rejected),
         ignores_new_columns=table is not None and spec.destination.on_new_column == "ignore",
-        hides_values=spec.entry.keep_rejected == "keys" or any(step.type == "python" for step in spec.transformers),
+        hides_values=spec.entry.keep_rejected == "keys" or any(step.type in _HIDING for step in spec.transformers),
     )
 
 

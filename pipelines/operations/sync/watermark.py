@@ -58,8 +58,8 @@ class Watermark:
             self._table = replace(self._table, new_loss=None)
         self._read_up_to = plan.scope.watermark or plan.scope.planned_at
         self._fingerprint = plan.scope.fingerprint or {}
-        if plan.scope.fingerprint is None and not self._spec.is_feed:
-            self._fingerprint = fingerprint_of(attempt.config, self._spec.pipeline)
+        if plan.scope.fingerprint is None:
+            self._fingerprint = fingerprint_of(attempt.config, self._spec.entry)
 
     @property
     def table(self) -> TableCondition:

@@ -8,6 +8,7 @@ from typing import Any
 import httpx
 
 from pipelines.common import names
+from pipelines.common.hiding import quotable
 from pipelines.common.redaction import redact
 from pipelines.errors import SyncError
 from pipelines.files.formats import json
@@ -81,9 +82,10 @@ class Page:
         if errors := [sign for sign in signs if sign.meaning is Meaning.ERROR]:
             messages = [sign for sign in signs if sign.path == "message"]
             said = ", ".join(f'"{sign.path}": {_error_text(sign.value)}' for sign in [*errors, *messages])
+            shown = quotable(redact(said)[:_ERROR_CHARACTERS_SHOWN])
             keys = names.listing([sign.path for sign in errors])
             raise NoPageError(
-                f"{self.name} reports an error or an incomplete result: {redact(said)[:_ERROR_CHARACTERS_SHOWN]}. "
+                f"{self.name} reports an error or an incomplete result: {shown}. "
                 f'Run again. If the records are complete all the same, list {keys} in "ignore".'
             )
 

@@ -13,6 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet
 
 from pipelines.common import names
+from pipelines.common.hiding import quotable
 from pipelines.engines.source import BATCH_BYTES
 from pipelines.errors import BadFileError
 from pipelines.files import limits
@@ -139,7 +140,7 @@ class ParquetFile(TableFile):
         except UnicodeError:
             raise BadFileError(f'Column "{name}" holds text that is not UTF-8, as Parquet demands.') from None
         except ValueError as error:
-            raise BadFileError(f'Column "{name}" holds a value that is not valid: {error}.') from None
+            raise BadFileError(f'Column "{name}" holds a value that is not valid: {quotable(str(error))}.') from None
         return pa.array(texts, pa.string())
 
     def _column_type(self, field: pa.Field) -> ColumnType:

@@ -14,6 +14,7 @@ from typing import IO
 import pyarrow as pa
 
 from pipelines.common import names
+from pipelines.common.hiding import quotable
 from pipelines.config.files import FileConfig
 from pipelines.errors import BadFileError, SyncError
 from pipelines.files import limits
@@ -226,6 +227,6 @@ def _workbook_errors() -> Iterator[None]:
         if isinstance(error, SyncError | MemoryError) or (isinstance(error, OSError) and error.errno):
             raise
         raise BadFileError(
-            f"It is a damaged workbook ({type(error).__name__}: {str(error).rstrip('.')}). "
+            f"It is a damaged workbook ({type(error).__name__}: {quotable(str(error).rstrip('.'))}). "
             "If Excel can open it, save it again as .xlsx."
         ) from None

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import pyarrow.compute as pc
 
 from pipelines.common import names
+from pipelines.common.hiding import quotable
 from pipelines.config.records import EnvelopeConfig, RecordFeedConfig
 from pipelines.errors import BadFileError
 from pipelines.ledger.files import File
@@ -38,7 +39,7 @@ def _stated(config: EnvelopeConfig, lines: Lines, row: int) -> dict[str, str]:
 
 def _number(text: str, what: str) -> int:
     if not (text.isascii() and text.isdigit() and len(text) <= 18):
-        raise BadFileError(f"{what} is {show(text)}, which is not a number.")
+        raise BadFileError(f"{what} is {quotable(show(text))}, which is not a number.")
     return int(text)
 
 
@@ -95,7 +96,8 @@ class _Scan:
         self._add_records(Lines(lines.numbers[first:last], lines.types[first:last], lines.fields[first:last]))
 
     def _start(self, lines: Lines) -> str:
-        return f"It starts with {show(lines.fields[0][0].as_py())}, and the separator is {self._feed.file.separator!r}."
+        start = quotable(show(lines.fields[0][0].as_py()))
+        return f"It starts with {start}, and the separator is {self._feed.file.separator!r}."
 
     def _add_records(self, body: Lines) -> None:
         feed = self._feed

@@ -12,6 +12,7 @@ from defusedxml import DefusedXmlException, ElementTree
 from pipelines.common import names
 from pipelines.config.files import FileConfig, ValuesConfig
 from pipelines.config.records import RecordFeedConfig
+from pipelines.config.transformers import protected_outputs
 from pipelines.destinations.changes import ChangeSet, EventType, image
 from pipelines.destinations.keys import LABEL
 from pipelines.engines.catalog import Table, TableColumn, TableName
@@ -29,6 +30,7 @@ from pipelines.values.types import Column, ColumnType, Kind, TextFormat
 MOST_BYTES = 16 * MEBIBYTE
 _PARTS = ("table", "key", "field", "value", "reason")
 _REASON = "tablesync_reason"
+_HASH = re.compile("[0-9a-f]{64}")
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,10 @@ def _fix(feed: RecordFeedConfig, place: str, row: dict[str, str | None]) -> Fix:
     }
     if names.find(field, record.whole_key):
         raise ConfigError(f'{place}: "{field}" is a part of the key, which a fix cannot change.')
+    protected = protected_outputs(record.transformers)
+    for name, text in [*named.items(), (field, row["value"])]:
+        if name.casefold() in protected and text is not None and not _HASH.fullmatch(text):
+            raise ConfigError(f'{place}: "{name}" is protected, and a fix goes in as it is written. Write its hash.')
     if (versions := record.versions) and versions.end and field.casefold() == versions.end.casefold():
         field = str(versions.stated)
     return Fix(place, feed.upserts[found], dict(sorted(named.items())), field, row["value"], row.get("reason"))

@@ -1,7 +1,7 @@
 """The ingest of a file of records. Its plan has one table load for each record type."""
 
 from contextlib import closing
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -11,11 +11,13 @@ from pipelines.config.lifecycle import Area, ExportConfig
 from pipelines.config.models import DestinationConfig
 from pipelines.config.parameters import Window
 from pipelines.config.records import RecordFeedConfig
+from pipelines.config.transformers import protects
 from pipelines.destinations.mapping import TableMapper
 from pipelines.destinations.strategy import PublishStrategy
+from pipelines.destinations.table_condition import condition_of
 from pipelines.engines.catalog import TableName
 from pipelines.engines.destination import Access
-from pipelines.errors import as_config_error
+from pipelines.errors import ConfigError, as_config_error
 from pipelines.files import storage
 from pipelines.files.writer import write_file
 from pipelines.ledger import Transaction
@@ -32,9 +34,12 @@ from pipelines.operations.ingest.records.reading import RecordFile, RecordSource
 from pipelines.operations.ingest.records.recovery import RecordRecovery
 from pipelines.operations.request import Step, stored_entry
 from pipelines.operations.sync.chunk import RejectRules, stage
+from pipelines.operations.sync.completeness import protection_advice
+from pipelines.operations.sync.fingerprint import differences, fingerprint_of
 from pipelines.operations.sync.plan import FromRecords, Plan, TableLoad, serialized
 from pipelines.operations.sync.planner import Planner
 from pipelines.operations.sync.planning import create_staging
+from pipelines.operations.sync.protection import refuse_protected_key
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.sources import DEFAULT_BATCH_ROWS
 from pipelines.runs.attempt import Attempt
@@ -91,6 +96,7 @@ class RecordIngest(Ingest):
         loads = tuple(self._table_load(planner, record_file(config, feed, file), name) for name in needed)
         self._record_warnings(attempt, planner)
         scope = Scope(datetime.now(UTC), config.settings.timezone, Window(None, None), {}, moves_mark=True)
+        scope = replace(scope, fingerprint=self._fingerprint(attempt))
         plan = Plan(scope, loads, lines=envelope.lines, wanted=tuple(wanted))
         chunks = chunk_jobs(attempt.run.id, [{"type": name} for name in wanted if envelope.counts.get(name)])
         return create_staging(attempt, begin(), planner, plan, chunks)
@@ -115,6 +121,22 @@ class RecordIngest(Ingest):
     def needs_process(self, run: Run, concurrency: int) -> bool:
         return Plan.of(run).lines > _LINES_WORTH_A_PROCESS
 
+    def _fingerprint(self, attempt: Attempt) -> dict[str, str]:
+        """Refuses to put hashes beside clear values, or beside those of another key."""
+        fingerprint, name = fingerprint_of(attempt.config, self.feed), self.run.pipeline
+        if not fingerprint:
+            return {}
+        protected = [one for one in self.feed.records.values() if protects(serialized(one.transformers))]
+        with attempt.ledger.reading() as tx:
+            basis = tx.ledger.states.get(name, None).basis
+            changed = differences(basis.fingerprint, fingerprint) if basis else []
+            for record in protected if changed else ():
+                table = condition_of(tx, tx.destination.resolve(TableName.parse(str(record.table))))
+                if not table.is_empty:
+                    change = f"The {' and '.join(changed)} changed after {table.name} was loaded."
+                    raise ConfigError(f"{change} {protection_advice(name, self.feed)}")
+        return fingerprint
+
     def _wanted_types(self, file: File) -> list[str]:
         only = self.request.only
         return [name for name in lacking_types(self.feed, file) if not only or name in only]
@@ -124,7 +146,8 @@ class RecordIngest(Ingest):
         columns = RecordSource(file, record_type, record).columns()
         with as_config_error(f"records.{record_type}: "):
             # This may read a lookup's source, so no transaction is open yet.
-            output = planner.chain(record.transformers, columns).output
+            chain = planner.chain(record.transformers, columns)
+            output = chain.output
             destination = DestinationConfig.model_construct(
                 table=str(record.table),
                 connection=self.feed.connection,
@@ -136,6 +159,7 @@ class RecordIngest(Ingest):
             with engine.transaction(Access.READ) as session:
                 mapper = TableMapper(session, engine, destination, output, loose=False)
                 mapping = mapper.mapping(fills=record.action == "upsert")
+            refuse_protected_key(mapping, chain)
         return TableLoad(
             FromRecords(record_type),
             tuple(columns),
@@ -143,6 +167,7 @@ class RecordIngest(Ingest):
             mapping,
             PublishStrategy.MERGE,
             name=str(list(self.feed.records).index(record_type)),
+            key_checks=chain.key_checks,
         )
 
 

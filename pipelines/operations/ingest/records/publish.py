@@ -132,4 +132,5 @@ class FilePublisher:
             record = record_table(self._tx, before, added=table.counts["inserted"] - table.counts["deleted"])
             if record.name not in generations or (self._envelope.is_full and name in self._wanted):
                 generations[record.name] = record.generation
-        self._tx.ledger.states.update(state, basis=WatermarkBasis(generations=generations))
+        fingerprint = Plan.of(self._attempt.run).scope.fingerprint or {}
+        self._tx.ledger.states.update(state, basis=WatermarkBasis(fingerprint, generations=generations))

@@ -27,6 +27,7 @@ from pipelines.operations.sync.changes.merged_keys import conversion_can_merge, 
 from pipelines.operations.sync.changes.method import ChangeMethod, Position
 from pipelines.operations.sync.plan import Plan, TableLoad
 from pipelines.operations.sync.planner import ChunkedPlan, Planner, chunked_plan
+from pipelines.operations.sync.protection import refuse_stored_column
 from pipelines.operations.sync.relay import without_relay
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.snapshots import snapshot_warnings
@@ -50,7 +51,7 @@ class Checksum(ChangeMethod):
     def review(self, planner: Planner, scope: Scope, load: TableLoad) -> list[Finding]:
         chain = planner.chain(load.transformer_configs, load.source_columns)
         try:
-            key = source_key(load, chain)
+            key = _key_to_store(load, chain)
             with closing(self._source(planner, scope, load)) as source:
                 Hasher(source.reader, load.source_columns, key).try_out()
         except SyncError as error:
@@ -99,7 +100,7 @@ class Checksum(ChangeMethod):
             load, chain = planner.table_load(spec, scope, source, source.columns())
             load = without_relay(load, "checksum reads a hash with each row")
             scope = replace(scope, warnings=scope.warnings + snapshot_warnings(spec, source))
-            key = source_key(load, chain)
+            key = _key_to_store(load, chain)
             hasher = partial(Hasher, source.reader, load.source_columns, key)
             signature = _signature(load, key, hasher())
 
@@ -184,7 +185,7 @@ class Checksum(ChangeMethod):
         with planner.open(self.spec, scope) as source:
             assert isinstance(source, QuerySource)
             load, chain = planner.table_load(self.spec, scope, source, source.columns())
-            key = source_key(load, chain)
+            key = _key_to_store(load, chain)
             signature = _signature(load, key, Hasher(source.reader, load.source_columns, key))
         # If the next run reads every row, nothing tells a change in the source from damage to the table.
         if self._why_unusable(planner, scope, signature):
@@ -211,6 +212,14 @@ class Checksum(ChangeMethod):
                     with attempt.ledger.reading() as tx:
                         batches = replaced_keys(tx, stored, difference, keys, number)
                     yield from batches
+
+
+def _key_to_store(load: TableLoad, chain: Chain) -> list[Column]:
+    key = source_key(load, chain)
+    remedy = 'Match on another column, or use "log", or a cursor with a deletes run'
+    for column in key:
+        refuse_stored_column(column.name, chain.protected[0], "source.changes", "each key for checksum", remedy)
+    return key
 
 
 def _ranges_after(tx: Transaction, run: Run, scope: Scope) -> list[StoredRange]:

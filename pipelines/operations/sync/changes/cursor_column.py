@@ -12,9 +12,16 @@ from typing import Any
 from pipelines.common import names
 from pipelines.config.changes import CursorChanges
 from pipelines.config.parameters import in_zone, jde_julian, window_start
-from pipelines.config.transformers import AnyTransformerConfig, ColumnRenameConfig, JdeDateConfig, JdeTimestampConfig
+from pipelines.config.transformers import (
+    AnyTransformerConfig,
+    ColumnRenameConfig,
+    JdeDateConfig,
+    JdeTimestampConfig,
+    protected_inputs,
+)
 from pipelines.engines.source import Reader
 from pipelines.errors import SyncError
+from pipelines.operations.sync.protection import refuse_protected_cursor
 from pipelines.values.types import NUMBERS, Column, Kind
 
 # A number, a rowversion as a number, or a date as ISO text with every digit that the source gave.
@@ -146,6 +153,7 @@ def find_column(
     origins, jde_dates = _trace(transformers, list(columns))
     name = names.find(changes.column, columns)
     name = name or origins[names.require(changes.column, origins, wanted_by="source.changes", place="the query")]
+    refuse_protected_cursor(name, protected_inputs(transformers))
     column, declared = columns[name], columns[name].type.kind
     is_span = isinstance(changes.lookback, timedelta)
     if name in jde_dates and (declared in NUMBERS or declared is Kind.ANY):

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import partial
 
 import pyarrow as pa
 
@@ -14,7 +13,7 @@ from pipelines.destinations.staging import StagingTable, key_of, shape_for_stagi
 from pipelines.destinations.strategy import PublishStrategy
 from pipelines.errors import SyncError
 from pipelines.ledger import Transaction
-from pipelines.operations.sync.lookups import stored_lookup
+from pipelines.operations.sync.lookups import planned_chain
 from pipelines.operations.sync.plan import TableLoad
 from pipelines.operations.sync.relay import columns_to_decode
 from pipelines.runs.attempt import Attempt
@@ -69,7 +68,7 @@ class SourceKeys:
 
     def __init__(self, attempt: Attempt, load: TableLoad, decoder: Decoder) -> None:
         self._attempt, self._decoder, folder = attempt, decoder, attempt.config.folder
-        chain = Chain(load.transformer_configs, load.source_columns, folder, partial(stored_lookup, attempt))
+        chain = planned_chain(attempt, load)
         self.columns = source_key(load, chain)
         self._functions = [step.function for step in load.transformer_configs if isinstance(step, PythonConfig)]
         # A function may leave a row out, so a row that the source still has may be gone from the table.

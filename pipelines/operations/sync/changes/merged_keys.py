@@ -8,7 +8,7 @@ from tempfile import TemporaryFile
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pipelines.config.transformers import CastConfig, JdeDateConfig, JdeTimestampConfig, TrimConfig
+from pipelines.config.transformers import CastConfig, HashConfig, JdeDateConfig, JdeTimestampConfig, TrimConfig
 from pipelines.destinations.keys import describe_key
 from pipelines.errors import SyncError
 from pipelines.operations.sync.changes.keys import SourceKeys
@@ -49,6 +49,8 @@ def _step_can_merge(step: Transformer, column: Column) -> bool:
         case CastConfig():
             target = next(one.type for one in step.output if one.name == column.name)
             return bool(config.round or config.truncate or config.timezone) or _type_can_merge(column.type, target)
+        case HashConfig():
+            return column.type.kind is Kind.ANY
         case JdeTimestampConfig():
             return True
         case JdeDateConfig() if column.nullable:
