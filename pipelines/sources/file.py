@@ -107,13 +107,19 @@ class FileSource(Source):
             with self._files.reading(piece) as stream:
                 yield table_file(stream, name, self._config, known)
 
-        with self._files.reading(piece) as stream, file_errors(name, self._config.encoding), _quoting_only(known):
+        header: list[str] = []
+        with (
+            self._files.reading(piece) as stream,
+            file_errors(name, self._config.encoding),
+            _hiding_data(header, known),
+        ):
             file = table_file(stream, name, self._config, known)
             if isinstance(file, HeadedFile):
                 file.reopen, file.rejects_text_in = reopen, lambda column: self._expect().rejects_text_in(column)
                 file.holds_numbers = lambda column: self._expect().holds_numbers(column)
             elif settings := self._config.row_settings:
                 raise BadFileError(f'"{settings[0]}" is only for CSV, Excel and fixed-width files. Leave it out.')
+            header += file.names if is_hiding() else ()
             yield file
 
     def _until_interrupted(self, batches: Iterator[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
@@ -214,13 +220,13 @@ class FileSource(Source):
 
 
 @contextmanager
-def _quoting_only(columns: Sequence[str]) -> Iterator[None]:
+def _hiding_data(header: Sequence[str], expected: Sequence[str]) -> Iterator[None]:
     """A reader quotes the names in the header, which are values if it has taken the wrong row for that."""
     try:
         yield
     except BadFileError as error:
-        if is_hiding():
-            known = {*map(loose_name, [*columns, *FileConfig.model_fields]), "\\t"}
+        if is_hiding() and set(map(loose_name, header)).isdisjoint(map(loose_name, expected)):
+            known = {*map(loose_name, [*expected, *FileConfig.model_fields]), "\\t"}
             error.args = (up_to_unknown_quote(str(error), lambda text: len(text) <= 1 or loose_name(text) in known),)
         raise
 

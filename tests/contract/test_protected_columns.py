@@ -361,6 +361,7 @@ def feed(watched):
 BAD_FILES = {
     "no header.csv": "canary-one,canary-two\ncanary-three,canary-four\n",
     "no header and a repeated value.csv": "canary-one,canary-one\nx,y\n",
+    "an unknown separator.csv": "canary-one^canary-two\ncanary-three^canary-four\n",
     "a renamed column.csv": "id,social\n2,canary-two\n",
     "a field too many.csv": "id,ssn\n2,x\n3,canary-two,x\n",
     "a bad value beside it.csv": "id,ssn\n2,x\nthree,canary-two\n4,y\n",
@@ -428,15 +429,18 @@ def test_a_change_feed_protects_its_key_in_upserts_deletes_fixes_and_events(watc
 @pytest.mark.slow
 @pytest.mark.parametrize("engine", ["postgresql"])
 def test_the_log_follows_a_hashed_key_in_a_group(watched):
-    create(watched.source, "ssn text PRIMARY KEY, grade text", [("canary-one", "a"), ("canary-two", "b")], "staff")
+    create(
+        watched.source, "ssn text PRIMARY KEY, grade text", [(f"canary-{grade}", grade) for grade in "abcd"], "staff"
+    )
     source = {"connection": "erp", "table": "staff", "changes": {"type": "log"}}
     staff = {"source": source, "transformers": [HASH], "destination": {"table": "staff", **BY_SSN}}
     watched.pipeline(transformers=[HASH])
     watched.change(pipelines={"Staff": staff}, groups={"hr": {"pipelines": ["Staff", "Orders"]}})
     watched.sync("incremental", "hr")
-    watched.source.script("DELETE FROM staff WHERE grade = 'a'; UPDATE staff SET ssn = 'canary-new'")
+    watched.source.script("DELETE FROM staff WHERE grade = 'a'; UPDATE staff SET ssn = 'canary-new' WHERE grade = 'b'")
     assert watched.sync("incremental", "hr").tables["Staff"].rows_deleted == 2
-    assert rows_of(watched.destination, "staff") == [(hashed("canary-new"), "b")]
+    expected = {(hashed("canary-new"), "b"), (hashed("canary-c"), "c"), (hashed("canary-d"), "d")}
+    assert set(rows_of(watched.destination, "staff")) == expected
     watched.pipeline(query="SELECT id, status, CAST(ssn AS integer) AS ssn FROM orders", transformers=[HASH])
     assert "InvalidTextRepresentation" in watched.failure("incremental", "hr")
 
