@@ -65,6 +65,7 @@ missing_packages() {
     has git || echo git
     has chromium || has chromium-browser || has google-chrome || echo chromium
     has promtool || echo prometheus
+    has systemd-analyze || echo systemd
     # Compose 1.29 imports distutils, which only setuptools has since Python 3.12.
     works docker compose version || works docker-compose version || echo docker-compose python3-setuptools
 }

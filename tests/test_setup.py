@@ -16,7 +16,7 @@ REAL = ("make", "sh", "dirname", "cat", "cksum", "grep", "tee", "rm", "env", "mk
 REAL += ("flock",)
 TOOLS = "ruff mypy lint-imports pytest tablesync uv"
 FOR_TESTS = ("redis-server", "mariadb-install-db", "isql", "odbcinst", "sqlite3", "git", "chromium", "promtool")
-FOR_TESTS += ("pgbouncer", "ip")
+FOR_TESTS += ("pgbouncer", "ip", "systemd-analyze")
 PYTHON = f"""
 case "$*" in
     *version_info*) [ -z "$OLD_PYTHON" ] || [ "${{0##*/}}" != python3 ] ;;

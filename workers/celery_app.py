@@ -11,6 +11,7 @@ from functools import cache
 from typing import Any
 
 from celery import Celery, current_app, signals
+from celery.utils.log import get_multiprocessing_logger
 from celery.worker.consumer import Consumer
 
 from pipelines.common.redaction import redact
@@ -131,8 +132,15 @@ def _start_sweeper(sender: Any, **_: Any) -> None:
 @signals.after_setup_logger.connect
 @signals.after_setup_task_logger.connect
 def _format_logs(logger: logging.Logger, **_: Any) -> None:
-    for handler in logger.handlers if wants_json() else ():
+    # The pool's own logger reports a process that died.
+    for handler in [*logger.handlers, *get_multiprocessing_logger().handlers] if wants_json() else ():
         handler.setFormatter(JsonFormatter())
+
+
+@signals.celeryd_after_setup.connect
+def _start_processes_quietly(**_: Any) -> None:
+    """With this variable, each pool process logs its start in plain text, before it knows our format."""
+    os.environ.pop("_MP_FORK_LOGLEVEL_", None)
 
 
 @signals.worker_ready.connect

@@ -16,6 +16,8 @@ from pipelines.errors import ConfigError
 VARIABLE = re.compile(r"\$\{(?:(?P<name>\w+)(?::-(?P<default>[^{}]*))?|file:(?P<path>[^{}\0]+))\}")
 _UNFINISHED = re.compile(r"\$\{(file:|\w+:-)")
 FORMS = "${NAME}, ${NAME:-default} or ${file:PATH}, with no braces inside"
+# systemd gives each service a folder of its own for secrets, so a config that they share cannot write it out.
+_CREDENTIALS = "$CREDENTIALS_DIRECTORY/"
 # This leaves room for a chain of certificates or a service account's key.
 _MOST_BYTES = 64 * 1024
 # This is how long a rotation may take to fill a file that it has emptied, or to write the second file of a login.
@@ -150,10 +152,12 @@ def _plain(variable: re.Match[str]) -> str:
 
 
 def _is_relative(variable: re.Match[str]) -> bool:
-    return bool(variable["path"]) and not variable["path"].startswith(("/", "~"))
+    return bool(variable["path"]) and not variable["path"].startswith(("/", "~", _CREDENTIALS))
 
 
 def _path(variable: re.Match[str], folder: Path) -> Path:
+    if variable["path"].startswith(_CREDENTIALS):
+        return folder / os.path.expandvars(_CREDENTIALS) / variable["path"].removeprefix(_CREDENTIALS)
     # Links are followed at each read, because Kubernetes rotates a secret by replacing one.
     return folder / os.path.expanduser(variable["path"])  # noqa: PTH111 (Path.expanduser raises for an unknown user)
 
