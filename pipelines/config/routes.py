@@ -6,6 +6,7 @@ from pipelines.common import names
 from pipelines.config.alerts import RouteConfig
 from pipelines.config.config import Config
 from pipelines.config.models import Entry
+from pipelines.config.variables import unset_variables
 
 
 def channels_of(config: Config, name: str) -> set[str]:
@@ -37,3 +38,9 @@ def route_warnings(config: Config) -> Iterator[str]:
                     yield f'alerts.routes.{index}.{noun}s: nothing has the {noun} "{one}". {names.suggest(one, known)}'
     if config.alerts.routes and (unheard := [name for name in config.entries if not channels_of(config, name)]):
         yield f"alerts: nobody gets the alerts of {names.listing(unheard)}. Add a route, or alerts.webhook"
+
+
+def unset_alert_variables(config: Config) -> Iterator[str]:
+    """No run needs these, so nothing else would show that they are missing until an alert is lost."""
+    for name in unset_variables(config.alerts.model_dump_json()):
+        yield f"alerts: {name} is not in the environment. Set it wherever alerts are sent, as on the workers"

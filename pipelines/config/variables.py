@@ -30,6 +30,11 @@ def files_named(text: str, folder: Path) -> list[Path]:
     return [_path(variable, folder) for variable in VARIABLE.finditer(text) if variable["path"]]
 
 
+def unset_variables(text: str) -> list[str]:
+    needed = (found["name"] for found in VARIABLE.finditer(text) if found["name"] and found["default"] is None)
+    return [name for name in dict.fromkeys(needed) if not os.environ.get(name, "").strip()]
+
+
 def file_problems(texts_by_place: Mapping[str, str], folder: Path) -> Iterator[str]:
     """Gives one problem for each file that cannot be used, however many places name it."""
     places: dict[Path, str] = {}

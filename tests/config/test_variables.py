@@ -251,3 +251,10 @@ def test_a_service_gets_secrets_that_the_ledger_does_not(tmp_path, web, new_data
     stored = str([project.destination.run(f"SELECT * FROM tablesync_{table}") for table in ("runs", "jobs")])
     assert "${file:key}" in stored
     assert "k3y" not in stored
+
+
+def test_check_warns_of_an_alerts_variable_that_is_not_set(file):
+    routes = [{"tags": "north", "webhook": "${TABLESYNC_NORTH}"}, {"tags": "south", "webhook": "${SOUTH}${NONE:-}"}]
+    file.load(alerts={"routes": routes}, pipelines={})
+    warned = tablesync(file.folder, "check", "--connect", SOUTH="http://127.0.0.1/").err
+    assert re.findall(r"alerts: (\w+) is not in the environment", warned) == ["TABLESYNC_NORTH"]

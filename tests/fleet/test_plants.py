@@ -143,5 +143,6 @@ def test_one_plant_of_five_is_paused_synced_and_alerted_by_its_tag(plants, datab
     tablesync("sync", "--tag", "north")
     wait_for(lambda: len(alerts()) > 1, "the recovery")
     assert alerts() == [("/north", "north", "failing"), ("/north", "north", "well")]
+    assert hooks.url not in plants.log()
     assert_holds(reports, "north", [2, 3, 4, 5])
     assert_holds(reports, "south", [1, 2, 3, 4])

@@ -15,6 +15,7 @@ from pipelines.config.json_schema import json_schema
 from pipelines.config.lifecycle import Area, ExportConfig, Feed
 from pipelines.config.loader import load_config
 from pipelines.config.modes import SyncMode
+from pipelines.config.routes import unset_alert_variables
 from pipelines.engines.destination import Finding
 from pipelines.errors import ConfigError, SyncError
 from pipelines.files import storage
@@ -59,6 +60,7 @@ def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
     yield "ok", f"{config.path.name} is valid: {_contents(config)}."
     if not connect:
         return
+    yield from (("warning", warning) for warning in unset_alert_variables(config))
     for connection in config.destinations:
         label = config.label(connection)
         yield from ((level, f"{label}: {message}") for level, message in review_destination(config, connection))
