@@ -32,8 +32,8 @@ class Period(NamedTuple):
 
 class LoadedPeriod(NamedTuple):
     period: Period
-    # The source had so many rows in it. Only a first load has a use for that.
-    rows: int = 0
+    # This stands for the source's rows in it, just before they were read. Only a first load has one.
+    digest: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,7 @@ class Backfill:
     fingerprint: dict[str, str] = field(default_factory=dict)
     generation: int = 0
     anchor: Anchor | None = None
-    # Rows arrived in these periods after they were loaded, so they are read once more.
+    # These periods changed in the source after they were loaded, so they are read once more.
     again: tuple[Period, ...] = ()
     # These count over all periods since these dates were first asked for.
     rows_read: int = 0
@@ -104,13 +104,13 @@ class Backfill:
     def is_under_way(self) -> bool:
         return not (self.is_finished or self.stopped)
 
-    def with_loaded(self, period: Period, rows: int) -> "Backfill":
+    def with_loaded(self, period: Period, digest: str | None) -> "Backfill":
         others = tuple(one for one in self.loaded if one.period != period)
         again = tuple(one for one in self.again if one != period)
-        return replace(self, loaded=(*others, LoadedPeriod(period, rows)), again=again)
+        return replace(self, loaded=(*others, LoadedPeriod(period, digest)), again=again)
 
     def without(self, forgotten: Period) -> "Backfill":
-        """What is left of a period that is cut has no known number of rows."""
+        """What is left of a period that is cut has no digest."""
         loaded = [
             one if part == one.period else LoadedPeriod(part)
             for one in self.loaded

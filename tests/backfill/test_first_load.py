@@ -62,8 +62,9 @@ def test_a_whole_backfill_is_the_first_load_whatever_changed_meanwhile(new_histo
     getattr(history, by)(schedule=HOURLY)
 
     def change():
+        # January gains a row and loses one, so its count stays the same.
         run_on(history.source, "UPDATE orders SET amount = 1, changed = '2024-01-15 00:00:00' WHERE id = 5")
-        run_on(history.source, f"UPDATE orders SET amount = 2, changed = '{ago(seconds=1)}' WHERE id IN (3, 4)")
+        run_on(history.source, f"UPDATE orders SET amount = 2, changed = '{ago(seconds=1)}' WHERE id IN (1, 4)")
         assert "1 of 3 periods" in history.problems()["incomplete"]
 
     with after_periods(1, change):

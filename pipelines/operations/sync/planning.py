@@ -48,6 +48,13 @@ class TablePlanning:
         run_pre_scripts_outside(self._attempt, self.spec)
         if not self.spec.is_check:
             self._scope = method_for(self._attempt.config, self.spec).start(self._attempt, self._scope)
+        if self._scope.needs_digest:
+            # No other run needs this code.
+            from pipelines.operations.sync.backfill.coverage import SourcePeriods
+
+            with self._attempt.step("digest"):
+                digest = SourcePeriods(self._attempt.config, self.spec, self._scope.planned_at).own_digest()
+            self._scope = replace(self._scope, digest=digest)
 
     def plan(self, snapshot: str | None) -> Plan:
         def make_plan() -> ChunkedPlan:

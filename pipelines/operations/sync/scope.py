@@ -74,6 +74,9 @@ class Scope:
     next_position: dict[str, Any] | None = None
     # The run is the first period of a first load, and notes where the source stands.
     sets_anchor: bool = False
+    # The run is a period of a first load, which is compared with the source again at the end, by this digest.
+    needs_digest: bool = False
+    digest: str | None = None
     # The stored rows have clear values or another key's hashes, so not even that of a rejected row may stay.
     replaces_protection: bool = False
 
@@ -138,6 +141,7 @@ def _for_period(config: Config, spec: LoadSpec, scope: Scope, found: _Findings) 
         window=window_of(period, scope.zone),
         values=Stepping.of(spec.pipeline).values(period, found.now, scope.zone),
         sets_anchor=backfill.is_first_load and not has_anchor,
+        needs_digest=backfill.is_first_load and spec.request.max_date is not None,
     )
 
 

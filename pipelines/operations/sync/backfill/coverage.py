@@ -1,10 +1,9 @@
 """Asks the source whether the loaded periods hold every row that a full load would read."""
 
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property
-from typing import Any
 
 from pipelines.common.names import counted
 from pipelines.common.sql_lexer import Sql
@@ -13,10 +12,16 @@ from pipelines.config.modes import SyncMode
 from pipelines.config.parameters import Window
 from pipelines.engines.deadline import timed_reader
 from pipelines.engines.registry import engine_for
-from pipelines.engines.source import ReadRequest
-from pipelines.engines.sql.wrapping import Wrapping
+from pipelines.engines.source import Aggregation, Reader, ReadRequest, Statement, Where
+from pipelines.errors import SyncError, TransientError
 from pipelines.ledger.backfill import Backfill, LoadedPeriod, Period, outside
-from pipelines.operations.sync.backfill.stepping import Stepping, full_load_start, full_load_values, window_of
+from pipelines.operations.sync.backfill.stepping import (
+    Stepping,
+    full_load_start,
+    full_load_values,
+    period_of,
+    window_of,
+)
 from pipelines.operations.sync.changes.cursor_query import CursorQueries, Described
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.sources import DEFAULT_BATCH_ROWS, query_to_store, source_for
@@ -24,6 +29,7 @@ from pipelines.operations.sync.spec import LoadSpec
 
 # Old systems write 0, 0001-01-01, 1753-01-01 or 1900-01-01 for no date.
 _NO_DATE = Period(date.min, date(1900, 1, 2))
+_NO_ROWS = "0"
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,11 @@ class Coverage:
     loaded: tuple[LoadedPeriod, ...]
     # This sentence says which rows lie outside them.
     lacks: str | None = None
-    # These have more rows than were read from them.
-    grown: tuple[Period, ...] = ()
+    # These have changed in the source since they were read.
+    changed: tuple[Period, ...] = ()
 
 
-class SourceCounts:
+class SourcePeriods:
     def __init__(self, config: Config, spec: LoadSpec, now: datetime) -> None:
         self._config, self._spec, self._now = config, spec, now
         self._stepping, self._engine = Stepping.of(spec.pipeline), engine_for(config, spec.source.connection)
@@ -55,16 +61,20 @@ class SourceCounts:
         for gap in outside(history, backfill.covered):
             # A query may give the rows on a boundary, or those without a date, for any period.
             edge = gap.end if gap.start == history.start else gap.start
-            if (rows := self._in_period(gap)) and (rows := rows - self._in_period(Period(edge, edge))) > 0:
+            if (rows := self._count_in(gap)) and (rows := rows - self._count_in(Period(edge, edge))) > 0:
                 shown = Period(date.min, gap.end) if gap.start == _NO_DATE.end else gap
                 return Coverage(backfill.loaded, f"The source has {counted(rows, 'row')} in {shown}.")
         if (undated := self._beyond_any_period()) > 0:
             return Coverage(backfill.loaded, f"A full load reads {counted(undated, 'row')} that no period selects.")
-        read = dict(backfill.loaded)
+        digests = dict(backfill.loaded)
         if start is None:
-            read.setdefault(_NO_DATE, 0)
+            digests.setdefault(_NO_DATE, _NO_ROWS)
         # A row whose date has moved from a period that was still to come into one that was loaded is in neither.
-        return Coverage(backfill.loaded, grown=tuple(one for one, rows in read.items() if self._in_period(one) > rows))
+        changed = tuple(period for period, digest in digests.items() if self._digest(period) != digest)
+        return Coverage(backfill.loaded, changed=changed)
+
+    def own_digest(self) -> str:
+        return self._digest(period_of(self._spec.request))
 
     @cached_property
     def _described(self) -> Described:
@@ -79,30 +89,59 @@ class SourceCounts:
             source.columns()
             return query_to_store(spec, source)
 
-    def _in_period(self, period: Period) -> int:
+    def _statement(self, period: Period) -> Statement:
         zone = self._scope.zone
         values = self._stepping.values(period, self._now, zone)
         if not self._stepping.by_cursor:
-            return self._count(self._query, values)
+            return Statement(self._query, values)
         queries = CursorQueries(self._config, self._spec, self._scope)
         statement = queries.in_period(self._described, window_of(period, zone))
-        return self._count(statement.text, {**values, **statement.arguments})
+        return Statement(statement.text, {**values, **statement.arguments})
 
     def _beyond_any_period(self) -> int:
         """Where only the incremental load's query has the dates, that of the full load also gives rows without one."""
         if self._stepping.mode is SyncMode.MASS:
             return 0
         full_load = self._as_stored(replace(self._spec, query=self._spec.pipeline.query_in(SyncMode.MASS)))
-        return self._count(full_load, self._scope.values) - self._count(self._query, self._scope.values)
+        values = self._scope.values
+        return self._count(Statement(full_load, values)) - self._count(Statement(self._query, values))
 
-    def _count(self, text: str, values: dict[str, Any]) -> int:
-        """A procedure's rows can only be counted by reading them."""
-        query = Sql(text, self._engine.syntax)
-        if wrapping := Wrapping.of(query):
-            query = Sql(wrapping.select("COUNT(*) AS tablesync_rows"), self._engine.syntax)
-        timeout = getattr(self._spec.source, "command_timeout", 0)
-        with timed_reader(self._engine, ReadRequest(query, values, self._scope.zone, timeout)) as reader:
-            batches = reader.batches(reader.describe(), None, DEFAULT_BATCH_ROWS)
-            if wrapping is None:
-                return sum(map(len, batches))
-            return sum(int(value) for batch in batches for value in batch.column(0).to_pylist())
+    def _reader(self, statement: Statement) -> AbstractContextManager[Reader]:
+        query, timeout = Sql(statement.text, self._engine.syntax), getattr(self._spec.source, "command_timeout", 0)
+        return timed_reader(self._engine, ReadRequest(query, statement.arguments, self._scope.zone, timeout))
+
+    def _count_in(self, period: Period) -> int:
+        return self._count(self._statement(period))
+
+    def _count(self, statement: Statement) -> int:
+        with self._reader(statement) as reader:
+            return _count_rows(reader)
+
+    def _digest(self, period: Period) -> str:
+        """Gives the number of the period's rows and, where the source can hash them, the sum of their hashes."""
+        with self._reader(self._statement(period)) as reader:
+            columns = [column.name for column in reader.describe()]
+            try:
+                row = reader.row_hash(columns) if reader.can_wrap() else None
+            except TransientError:
+                raise
+            except SyncError:
+                row = None
+            if row is None:
+                return str(_count_rows(reader))
+            # With a group, a period without rows gives no row, where a plain sum would be NULL.
+            sums = Aggregation(
+                ["COUNT(*)", row.total.format("h.v")],
+                f"(SELECT 0 AS b, {row.value} AS v FROM",
+                f"{row.fence}) h GROUP BY h.b",
+            )
+            found = reader.aggregate(sums, Where())
+            return ":".join(str(int(number)) for number in found[0]) if found else _NO_ROWS
+
+
+def _count_rows(reader: Reader) -> int:
+    """A procedure's rows can only be counted by reading them."""
+    columns = reader.describe()
+    if reader.can_wrap():
+        return int(reader.aggregate(Aggregation(["COUNT(*)"]), Where())[0][0])
+    return sum(map(len, reader.batches(columns, None, DEFAULT_BATCH_ROWS)))

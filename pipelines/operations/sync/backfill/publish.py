@@ -15,7 +15,7 @@ from pipelines.ledger.backfill import Anchor, Backfill, Period
 from pipelines.ledger.pipeline_state import PipelineState
 from pipelines.ledger.runs import Run, Stage
 from pipelines.operations.request import Request
-from pipelines.operations.sync.backfill.coverage import Coverage, SourceCounts
+from pipelines.operations.sync.backfill.coverage import Coverage, SourcePeriods
 from pipelines.operations.sync.backfill.stepping import Stepping, period_of, request_for
 from pipelines.operations.sync.changes.cursor_column import CursorColumn
 from pipelines.operations.sync.changes.cursor_position import CursorPosition
@@ -51,7 +51,7 @@ class PeriodPublish(LoadPublish):
             backfill = self._with_period(state.backfill, state)
             if not backfill.pending:
                 with self.attempt.step("coverage"):
-                    counts = SourceCounts(self.attempt.config, self.spec, self.plan.scope.planned_at)
+                    counts = SourcePeriods(self.attempt.config, self.spec, self.plan.scope.planned_at)
                     self._coverage = counts.coverage(backfill)
 
     def conclude(self) -> PublishResult:
@@ -84,6 +84,8 @@ class PeriodPublish(LoadPublish):
             notes.append(self._complete_table(tx, state, backfill))
         elif backfill.is_first_load and following is None:
             backfill, following = self._after_last_period(backfill, has_checked=bool(earlier.again))
+            if backfill.again:
+                notes.append(f"Reading {counted(len(backfill.again), 'period')} again, for rows that have changed.")
         if self._is_closing or not backfill.is_first_load:
             backfill = backfill.on_complete_table()
         backfill = replace(backfill, is_finished=following is None)
@@ -107,7 +109,7 @@ class PeriodPublish(LoadPublish):
     def _with_period(self, backfill: Backfill, state: PipelineState) -> Backfill:
         if backfill.is_first_load and backfill.anchor is None:
             backfill = replace(backfill, anchor=self._anchor(state))
-        return backfill.with_loaded(self._period, self.attempt.run.rows_read)
+        return backfill.with_loaded(self._period, self.plan.scope.digest)
 
     def _anchor(self, state: PipelineState) -> Anchor:
         pipeline, scope, changes = self.spec.pipeline, self.plan.scope, self.spec.changes
@@ -130,7 +132,7 @@ class PeriodPublish(LoadPublish):
         return Anchor(watermark, encode(position), history_until, changes_from, unfilled)
 
     def _after_last_period(self, backfill: Backfill, *, has_checked: bool) -> tuple[Backfill, Period | None]:
-        """Gives what follows in a first load: a period that has grown, the closing run, or nothing."""
+        """Gives what follows in a first load: a period that has changed, the closing run, or nothing."""
         anchor, coverage = backfill.anchor, self._coverage
         assert anchor is not None
         if not has_checked:
@@ -138,8 +140,8 @@ class PeriodPublish(LoadPublish):
                 raise TransientError("The backfill's periods changed while the source was being counted.")
             if coverage.lacks:
                 return replace(backfill, lacks=coverage.lacks), None
-            if coverage.grown:
-                return replace(backfill, again=coverage.grown), coverage.grown[0]
+            if coverage.changed:
+                return replace(backfill, again=coverage.changed), coverage.changed[0]
         return backfill, Period(min(anchor.history_until, anchor.changes_from or date.max), date.max)
 
     def _complete_table(self, tx: Transaction, state: PipelineState, backfill: Backfill) -> str:

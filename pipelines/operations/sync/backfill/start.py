@@ -15,7 +15,7 @@ from pipelines.errors import TableBusyError, UsageError
 from pipelines.ledger.backfill import Backfill, Period, periods_between
 from pipelines.ledger.runs import Owner, Run
 from pipelines.operations.request import Request
-from pipelines.operations.sync.backfill.coverage import SourceCounts
+from pipelines.operations.sync.backfill.coverage import SourcePeriods
 from pipelines.operations.sync.backfill.stepping import Stepping, full_load_start, request_for
 from pipelines.operations.sync.completeness import assess, needs_parameters, why_periods_are_lost
 from pipelines.operations.sync.fingerprint import address_of, fingerprint_of
@@ -120,7 +120,7 @@ def _checked_pipeline(config: Config, name: str) -> PipelineConfig:
     if Stepping.of(pipeline).by_cursor and address_of(config, pipeline.source.connection):
         spec = pipeline_spec(Request(name, cause=Cause.BACKFILL), pipeline)
         try:
-            SourceCounts(config, spec, datetime.now(UTC)).check_cursor()
+            SourcePeriods(config, spec, datetime.now(UTC)).check_cursor()
         except UsageError as error:
             raise UsageError(f"{name} cannot be backfilled: {error}") from None
     return pipeline
