@@ -14,6 +14,7 @@ from pipelines.runs import fault_points
 from tests.contract.writing import create, execute, insert, rows_of, status_of
 from tests.support.canaries import tables_with
 from tests.support.commands import tablesync
+from tests.support.marks import slow_except
 from tests.support.project import Project
 from tests.support.site import Site
 
@@ -195,6 +196,7 @@ def test_a_protected_value_that_is_at_fault_stays_rejected_and_holds_no_other_ro
     assert watched.sync().values_nulled == 1
 
 
+@pytest.mark.slow
 def test_a_stored_hash_is_not_replayed_once_the_steps_before_it_have_changed(watched):
     narrow_table(watched)
     watched.pipeline(transformers=[HASH], maxRejected=1)
@@ -227,6 +229,7 @@ def test_a_hashed_key_is_merged_verified_repaired_and_deleted(watched):
 
 
 @on_both
+@pytest.mark.slow
 def test_checksum_follows_a_hashed_column_that_is_not_the_key(watched):
     watched.pipeline(transformers=[HASH], source={"changes": {"type": "checksum"}})
     watched.sync()
@@ -252,8 +255,9 @@ FAILURES = {
 
 
 @on_both
-@pytest.mark.parametrize(("options", "message"), FAILURES.values(), ids=FAILURES)
-def test_a_failure_quotes_no_clear_value(watched, options, message):
+@pytest.mark.parametrize("cause", slow_except(list(FAILURES), "chunks"))
+def test_a_failure_quotes_no_clear_value(watched, cause):
+    options, message = FAILURES[cause]
     create(watched.source, "ssn text, age integer", [("canary-one", 30)], "ages")
     watched.pipeline(**{"transformers": [HASH], **options})
     assert message in watched.failure()
@@ -278,7 +282,7 @@ def test_an_unexpected_exception_loses_its_text(watched):
     assert "Unexpected KeyError" in watched.failure()
 
 
-@pytest.mark.parametrize("key", [KEY, f"${{UNSET_KEY:-{KEY}}}", "${file:key.txt}"])
+@pytest.mark.parametrize("key", slow_except([KEY, f"${{UNSET_KEY:-{KEY}}}", "${file:key.txt}"], KEY))
 def test_a_key_is_not_stored_however_it_is_written(watched, key, monkeypatch):
     (watched.folder / "key.txt").write_text(f"{KEY}\n")
     watched.pipeline(transformers=[HASH])
@@ -297,6 +301,10 @@ def test_a_key_is_not_stored_however_it_is_written(watched, key, monkeypatch):
 
 
 def test_a_short_key_is_refused_and_not_quoted(people, monkeypatch):
+    people.pipeline(transformers=[HASH | {"key": int(NUMBER * 2)}])
+    with pytest.raises(ConfigError) as refusal:
+        people.loaded()
+    assert NUMBER not in str(refusal.value)
     people.pipeline(transformers=[HASH | {"key": "hunter2"}])
     with pytest.raises(ConfigError, match="fewer than 16 characters") as refusal:
         people.loaded()
@@ -335,6 +343,18 @@ def test_under_another_key_nothing_but_a_refresh_touches_the_table(people, monke
     assert status_of(people).completeness.reason is None
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["postgresql"])
+def test_a_copy_in_the_place_of_the_table_still_has_the_old_key(people, monkeypatch):
+    people.pipeline(transformers=[HASH], destination=BY_SSN)
+    people.sync()
+    people.destination.script("CREATE TABLE t AS TABLE orders; DROP TABLE orders; ALTER TABLE t RENAME TO orders")
+    monkeypatch.setenv("HASH_KEY", OTHER_KEY)
+    assert "hash key changed" in people.failure("incremental")
+    people.destination.run("DELETE FROM orders")
+    assert people.sync("incremental").rows_inserted == 3
+
+
 @on_both
 def test_the_refresh_after_adding_hash_keeps_no_clear_row_in_place_of_a_rejected_one(people):
     narrow_table(people)
@@ -370,7 +390,7 @@ BAD_FILES = {
 }
 
 
-@pytest.mark.parametrize("name", BAD_FILES)
+@pytest.mark.parametrize("name", slow_except(list(BAD_FILES), "no header.csv"))
 def test_a_bad_file_fails_without_its_values(feed, name):
     feed.put("0.csv", "id,SSN\n1,canary-one\n")
     feed.succeed("staff")
@@ -380,6 +400,7 @@ def test_a_bad_file_fails_without_its_values(feed, name):
     assert (name, "FAILED") in feed.statuses()
 
 
+@pytest.mark.slow
 def test_a_key_of_json_records_is_protected_in_each_letter_case(feed):
     feed.put("1.jsonl", '{"id": 1, "ssn": "canary-one", "SSN": "canary-two"}\n')
     feed.change(feeds={"staff": {"transformers": [HASH, {"type": "columnRename", "mappings": {"SSN": "other"}}]}})
@@ -387,6 +408,7 @@ def test_a_key_of_json_records_is_protected_in_each_letter_case(feed):
     assert rows_of(feed.database, "staff") == [(1, hashed("canary-one"), hashed("canary-two"))]
 
 
+@pytest.mark.slow
 def test_a_feed_leaves_its_file_in_the_inbox_under_another_key(feed, monkeypatch):
     feed.put("1.csv", "id,ssn\n1,canary-one\n")
     feed.succeed("staff")
@@ -399,6 +421,7 @@ def test_a_feed_leaves_its_file_in_the_inbox_under_another_key(feed, monkeypatch
     assert len(rows_of(feed.database, "staff")) == 2
 
 
+@pytest.mark.slow
 def test_a_change_feed_protects_its_key_in_upserts_deletes_fixes_and_events(watched, monkeypatch):
     site = Site(watched.folder, watched.destination)
     upsert = {"table": "staff", "fields": {"ssn": "bigint", "grade": "text"}, "key": "ssn", "transformers": [HASH]}

@@ -345,7 +345,9 @@ def _is_of_another_config(
 
 def _changed_protection(found: _Findings) -> list[str]:
     """Looks at the state itself, because `assess` does not judge a pipeline that needs parameters."""
-    if not found.state.has_published or found.table.is_empty or found.completeness.lost_every_row:
+    # A table that somebody has only just replaced may be a copy of the old one.
+    has_only_others_rows = found.completeness.lost_every_row and found.table.new_loss is None
+    if not found.state.has_published or found.table.is_empty or has_only_others_rows:
         return []
     stored = found.state.basis.fingerprint if found.state.basis else {}
     return protection_changes(differences(stored, found.fingerprint))
