@@ -29,7 +29,9 @@ def held_in_b(project):
     return command, *pids(project, "b")
 
 
-@pytest.mark.parametrize("scripts", [[], [{"sql": "SELECT 1", "transaction": False}]], ids=["plain", "last steps"])
+@pytest.mark.parametrize(
+    "scripts", [[], pytest.param([{"sql": "SELECT 1", "transaction": False}], marks=pytest.mark.slow)]
+)
 def test_the_next_sync_delivers_what_a_kill_after_the_commit_left_owed(project, scripts):
     project.pipeline(onSuccess=[recorder("a", onlyIfChanged=True)], postScripts=scripts)
     process = fork(_die_after_the_commit, project.path)

@@ -8,11 +8,16 @@ from pipelines.errors import ConfigError
 from pipelines.monitoring.alerts import send_alerts
 from pipelines.monitoring.status import statuses
 from tests.support.commands import tablesync
+from tests.support.engines import DESTINATIONS
 from tests.support.gate import fill_orders
 from tests.support.hooks import called, calls, hook_runs, problems, recorder
 from tests.support.site import on_sqlite
 
-on_both = pytest.mark.parametrize("project", ["sqlite", "postgresql"], indirect=True)
+on_each_engine = pytest.mark.parametrize(
+    "project",
+    [one if one == "sqlite" else pytest.param(one, marks=pytest.mark.slow) for one in DESTINATIONS],
+    indirect=True,
+)
 
 
 def test_hooks_run_in_order_with_the_json_of_the_run(project):
@@ -44,7 +49,7 @@ def test_only_a_run_that_loads_or_changes_rows_fires(project):
     assert fired_by("incremental") == []
 
 
-@on_both
+@on_each_engine
 def test_a_failure_leaves_the_rows_and_retry_goes_on_from_it(project, web):
     alerts = web(lambda _: "ok")
     project.change(alerts={"webhook": alerts.url})
@@ -81,6 +86,7 @@ def test_a_change_stays_owed_through_a_load_that_changes_nothing(project):
     assert problems(project) == []
 
 
+@pytest.mark.slow
 def test_an_edited_hook_runs_as_it_is_today_and_a_removed_one_is_no_problem(project):
     project.pipeline(onSuccess=[recorder("a"), {"command": ["no-such-program"]}])
     assert "no-such-program: No such file or directory. Check the PATH" in project.sync().hook_error
@@ -116,6 +122,7 @@ def test_a_group_fires_its_members_hooks_and_then_its_own(project, web):
     assert called(project)[4:] == ["orders", "sales", "orders"]
 
 
+@pytest.mark.slow
 @on_sqlite
 def test_a_feed_fires_after_a_file_and_not_when_it_finds_none(site):
     feed = {"pattern": "*.csv", "settleSeconds": 0, "destination": {"table": "prices"}, "onSuccess": [recorder("a")]}

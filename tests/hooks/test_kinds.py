@@ -76,6 +76,7 @@ def test_a_task_needs_a_broker(project):
     assert "A task needs a broker. Set TABLESYNC_REDIS_URL" in project.sync().hook_error
 
 
+@pytest.mark.slow
 def test_a_task_is_sent_to_its_queue(project, monkeypatch):
     redis = RedisServer()
     try:
