@@ -33,7 +33,9 @@ class Health:
 
     @property
     def is_healthy(self) -> bool:
-        return all(check.ok for check in self.checks) and not any(table.problems for table in self.tables)
+        # A group's hooks can fail while each of its tables is healthy.
+        has_problem = any(entry.problems for entry in (*self.tables, *self.groups))
+        return all(check.ok for check in self.checks) and not has_problem
 
     @property
     def unloaded(self) -> int:

@@ -1,6 +1,9 @@
 """The config of `onSuccess`. No run stores it: a process runs only what its own config file says."""
 
 import hashlib
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
@@ -8,6 +11,8 @@ from pydantic import BeforeValidator, Field, model_validator
 from pipelines.common import codec
 from pipelines.config.alerts import WebhookUrl
 from pipelines.config.base import Model, Scalar, Text, written_as
+from pipelines.config.variables import expanded, unset_variables
+from pipelines.errors import ConfigError
 
 Kind = Literal["webhook", "command", "task"]
 _KEYS_OF: dict[Kind, tuple[str, ...]] = {
@@ -76,6 +81,21 @@ class HookConfig(Model):
         """Tells one hook from another in the ledger, wherever it stands in the list."""
         identity = [self.webhook, self.command, self.cwd, self.env, self.task, self.queue]
         return hashlib.sha256(codec.dumps(identity).encode()).hexdigest()[:16]
+
+    def lacks(self, folder: Path) -> Iterator[str]:
+        """Says what this machine lacks to run it, which would otherwise show only after a load."""
+        if unset := unset_variables(self.model_dump_json()):
+            yield from (f"{name} is not in the environment" for name in unset)
+        elif self.command and "PATH" not in self.env:
+            try:
+                program, cwd = (expanded(text, "the command", folder) for text in (self.command[0], self.cwd or "."))
+            except ConfigError as error:
+                yield str(error).rstrip(".")
+                return
+            if not (folder / cwd).is_dir():
+                yield f'its cwd "{cwd}" is not a folder'
+            elif not shutil.which(folder / cwd / program if "/" in program else program):
+                yield f'the program "{program}" was not found'
 
 
 Hooks = Annotated[list[HookConfig], Field(description="What to call or run, in order, after a load has committed.")]

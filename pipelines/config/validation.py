@@ -76,6 +76,16 @@ def unreadable_secrets(config: Config) -> Iterator[str]:
     yield from file_problems(texts, config.folder)
 
 
+def hook_warnings(config: Config) -> Iterator[str]:
+    """Gives each problem once, at the first hook that has it."""
+    places: dict[str, str] = {}
+    for name, entry in config.entries.items():
+        for index, hook in enumerate(config.hooks_of(name)):
+            for problem in hook.lacks(config.folder):
+                places.setdefault(problem, f"{entry.section}.{name}.onSuccess.{index}")
+    yield from (f"{place}: {problem}. Every machine that runs hooks needs it" for problem, place in places.items())
+
+
 def _disabled_warnings(config: Config) -> Iterator[str]:
     for name, entry in config.entries.items():
         place = f"{entry.section}.{name}"

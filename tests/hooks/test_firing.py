@@ -12,6 +12,7 @@ from tests.support.engines import DESTINATIONS
 from tests.support.gate import fill_orders
 from tests.support.hooks import called, calls, hook_runs, problems, recorder
 from tests.support.site import on_sqlite
+from workers.health import check_health
 
 on_each_engine = pytest.mark.parametrize(
     "project",
@@ -120,6 +121,12 @@ def test_a_group_fires_its_members_hooks_and_then_its_own(project, web):
     project.sync("incremental", "Sales")
     project.sync("incremental", "Orders")
     assert called(project)[4:] == ["orders", "sales", "orders"]
+
+    assert check_health(project.loaded()).is_healthy
+    (project.folder / "sales.fail").touch()
+    project.sync("incremental", "Sales")
+    health = check_health(project.loaded())
+    assert (health.is_healthy, [table.problems for table in health.tables]) == (False, [[], []])
 
 
 @pytest.mark.slow

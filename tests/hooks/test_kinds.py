@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from pipelines.config.validation import hook_warnings
 from pipelines.operations.hook import operation
 from pipelines.runs.fault_points import Point
 from tests.support.hooks import called, is_alive, pids, recorder
@@ -115,3 +116,13 @@ def test_an_edited_ledger_cannot_change_what_is_run(project, monkeypatch):
     assert read[0]["hooks"] == planted
     assert called(project) == ["configured"]
     assert not (project.folder / "planted").exists()
+
+
+def test_check_names_what_this_machine_lacks_for_a_hook(project):
+    lacking = [{"command": ["./dbt"]}, {"command": ["sh"], "cwd": "models"}, {"webhook": "${UNSET_URL}"}]
+    project.pipeline(onSuccess=[recorder("a"), *lacking])
+    assert [warning.partition(". Every")[0] for warning in hook_warnings(project.loaded())] == [
+        'pipelines.Orders.onSuccess.1: the program "./dbt" was not found',
+        'pipelines.Orders.onSuccess.2: its cwd "models" is not a folder',
+        "pipelines.Orders.onSuccess.3: UNSET_URL is not in the environment",
+    ]

@@ -75,7 +75,8 @@ def test_counters_outlast_pruning_and_promtool_takes_the_metrics_and_the_rules(o
     subprocess.run(["promtool", "check", "rules", RULES], check=True)
     subprocess.run(["promtool", "test", "rules", Path(__file__).with_name("rules_test.yml")], check=True)
     assert {name for name in re.findall(r"tablesync_\w+", RULES.read_text()) if f"# TYPE {name} " not in text} == {
-        "tablesync_queue_depth"
+        "tablesync_queue_depth",
+        "tablesync_group_hook_failed",
     }
 
 

@@ -61,6 +61,7 @@ def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
     if not connect:
         return
     yield from (("warning", warning) for warning in unset_alert_variables(config))
+    yield from (("warning", warning) for warning in validation.hook_warnings(config))
     for connection in config.destinations:
         label = config.label(connection)
         yield from ((level, f"{label}: {message}") for level, message in review_destination(config, connection))
