@@ -354,3 +354,14 @@ def test_a_copy_that_lacks_an_unreadable_table_exits_with_1(shop, reports):
     shop.script("CREATE TABLE gone (id integer); CREATE VIEW broken AS SELECT id FROM gone; DROP TABLE gone")
     assert 'lacks what cannot be read: "broken"' in run("copy", shop.url, reports.url, "--views", code=1).err
     assert rows(reports, "orders") == rows(shop, "orders")
+
+
+@pytest.mark.slow
+def test_a_forced_copy_keeps_no_value_of_the_source_before_it(shop, reports):
+    run("copy", shop.url, reports.url, "--table", "customers")
+    for folder in ("north", "south"):
+        Path(folder).mkdir()
+        Path(folder, "customers.csv").write_text(f"id,{folder}\n1,x\n")
+        run("copy", f"{folder}/customers.csv", reports.url, "--force")
+    run("copy", "south/customers.csv", reports.url)
+    assert rows(reports, "customers") == [(1, None, None, "x")]

@@ -19,7 +19,7 @@ class Ownership(NamedTuple):
     tables: list[str]
     # There is a sentence for each table that only --force may replace.
     obstacles: list[str]
-    # An entry of one of these names would take over the state of another config's entry.
+    # An entry of one of these names would take over the state of another config's entry, or of another source's copy.
     taken_names: list[str]
 
 
@@ -35,8 +35,9 @@ def ownership_of(config: Config) -> Ownership:
             if obstacle := _obstacle(config, name, tx, condition, writers):
                 found.obstacles.append(f'Table "{table}" {obstacle}.')
         if has_ledger:
-            owners, states = owners_on(config, tables, config.synced), tx.ledger.states.of(dict.fromkeys(config.synced))
-            found.taken_names.extend(name for name in owners if _is_taken(states[name], owners[name].destination))
+            owners = owners_on(config, tables, config.synced)
+            states = tx.ledger.states.of({name: owner.destination for name, owner in owners.items()})
+            found.taken_names.extend(name for name, state in states.items() if _is_taken(config, name, state))
     return found
 
 
@@ -60,10 +61,17 @@ def _obstacle(
         return None
     if not writers or _may_be_another_table(tx, table):
         return "has rows that no copy put there"
-    fingerprint = fingerprint_of(config, config.pipelines[name])
-    if any(not one.basis or _ORIGIN.intersection(differences(one.basis.fingerprint, fingerprint)) for one in writers):
+    if any(_has_other_source(config, name, state) for state in writers):
         return "was copied from another source"
     return None
+
+
+def _has_other_source(config: Config, name: str, state: PipelineState) -> bool:
+    # A feed has no fingerprint, and neither has a state of an old format.
+    if not (state.basis and state.basis.fingerprint):
+        return state.has_published
+    changed = differences(state.basis.fingerprint, fingerprint_of(config, config.pipelines[name]))
+    return not _ORIGIN.isdisjoint(changed)
 
 
 def _may_be_another_table(tx: Transaction, table: TableCondition) -> bool:
@@ -73,7 +81,12 @@ def _may_be_another_table(tx: Transaction, table: TableCondition) -> bool:
     return table.record.identity != table.probe.identity or tx.destination.dialect.capabilities.renumbers_tables
 
 
-def _is_taken(state: PipelineState, table: str | None) -> bool:
-    """States of one name are told apart by their tables. But some have none yet, and a pause is inherited."""
-    has_no_table = state.destination is None and (state.has_published or state.summary is not None)
-    return state.destination != table and (state.paused or has_no_table)
+def _is_taken(config: Config, name: str, state: PipelineState) -> bool:
+    """States of one name are told apart by their tables. But some have none yet, and a pause is inherited.
+
+    Under another source's state, the columns that only that source had would count as dropped and keep their values.
+    """
+    if state.destination is None:
+        return state.paused or state.has_published or state.summary is not None
+    inherits_pause = state.paused and not state.has_published
+    return inherits_pause or (name in config.pipelines and _has_other_source(config, name, state))

@@ -1,5 +1,6 @@
 """Makes the config that a copy runs, and the one that keeps it in step."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -69,9 +70,13 @@ def plan_copy(ends: Ends, request: CopyRequest, notify: Callable[[str], None]) -
         raise _refusal(ownership.obstacles)
     for obstacle in ownership.obstacles:
         notify(f"{obstacle} --force replaces its rows.")
-    if ownership.taken_names:
-        document = _renamed(document, ownership.taken_names)
+    taken, tried = ownership.taken_names, list(config.entries)
+    while taken:
+        wished = [re.sub(r"(_copy(_\d+)?)?\Z", "_copy", name, count=1) for name in taken]
+        tried = unique_names([*tried, *wished])
+        document = _renamed(document, dict(zip(taken, tried[-len(taken) :], strict=True)))
         config = _config_to_run(document, ends, request)
+        taken = ownership_of(config).taken_names
     return CopyPlan(config, document, ownership.tables, unreadable)
 
 
@@ -97,10 +102,8 @@ def _refusal(obstacles: list[str]) -> UsageError:
     return UsageError("\n".join([*lines, f"{remedy} {'its' if len(obstacles) == 1 else 'their'} rows."]))
 
 
-def _renamed(document: Commented, taken: list[str]) -> Commented:
+def _renamed(document: Commented, new: dict[str, str]) -> Commented:
     sections = dict(document.value)
-    present = [*sections["pipelines"], *sections.get("groups", ())]
-    new = dict(zip(taken, unique_names([*present, *(f"{name}_copy" for name in taken)])[len(present) :], strict=True))
     for section in sections.keys() & {"pipelines", "groups"}:
         sections[section] = {new.get(name, name): entry for name, entry in sections[section].items()}
     for entry in map(_value, [*sections["pipelines"].values(), *sections.get("groups", {}).values()]):
