@@ -18,10 +18,16 @@ from pipelines.operations.report import run_report as run_report
 from pipelines.operations.request import Request, Step, moves_files, stored_entry
 from pipelines.operations.verify.findings import details, findings_of, headline
 from pipelines.runs.owners import ledger_of, owners_of, owners_with_rejects
+from pipelines.runs.request import Cause
 from pipelines.runs.submit import new_run_id
 from pipelines.values.convert import as_text
 from pipelines.values.errors import show
 from pipelines.values.rows import HIDDEN
+
+
+def kind_of(run: Run) -> str:
+    """Names a run for people. A backfill's period has the mode of an incremental load, whose settings it uses."""
+    return run.cause if run.cause == Cause.BACKFILL else run.mode
 
 
 def found_damage(run: Run) -> bool:

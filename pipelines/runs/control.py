@@ -11,16 +11,19 @@ from pipelines.runs.state import end_run
 
 
 def stop_run(config: Config, ledger: Ledger, run_id: str, status: Status, reason: str) -> Run | None:
-    """Gives None if the run had already ended. If it has just submitted a backfill's next period, that stops."""
+    """Gives None if the run had already ended. A backfill that has gone on to a later period is stopped there."""
     # This comes first, because a frozen attempt may hold the run's row.
     ledger.engine.end_sessions(run_tag(run_id))
     with ledger.transaction() as tx:
         run = tx.ledger.runs.lock(run_id)
         ended = end_run(tx, run, status, reason) if run else None
         stored = ended or tx.ledger.runs.get(run_id)
+        has_gone_on = stored and stored.cause == Cause.BACKFILL and stored.next_run
+        later = tx.ledger.runs.running(stored.owner) if stored and has_gone_on else []
     drop_stale_staging(config, ledger)
-    if stored and stored.cause == Cause.BACKFILL and stored.next_run:
-        return stop_run(config, ledger, stored.next_run, status, reason) or ended
+    for period in later:
+        if period.cause == Cause.BACKFILL:
+            ended = stop_run(config, ledger, period.id, status, reason) or ended
     return ended
 
 

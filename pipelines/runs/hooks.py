@@ -16,7 +16,7 @@ from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import PLAN, Job
 from pipelines.ledger.pipeline_state import RunSummary
 from pipelines.ledger.runs import HOOK, Owner, Run, Stage, Status
-from pipelines.runs.request import Cause, RunRequest, RunSpec, connections_of
+from pipelines.runs.request import Cause, RunRequest, connections_of
 
 # A run whose request has this key fires hooks. Its value comes from `wanted_hooks`.
 WANTED = "onSuccess"
@@ -62,10 +62,6 @@ def wanted_hooks(config: Config, name: str, *, only_if_changed: bool = False) ->
         if (hooks := config.hooks_of(one))
     }
     return {"entries": entries, "leaseSeconds": config.settings.lease_seconds} if entries else None
-
-
-def without_hooks(spec: RunSpec) -> RunSpec:
-    return replace(spec, request={key: value for key, value in spec.request.items() if key != WANTED})
 
 
 def claims_of(entries: Iterable[str]) -> list[str]:

@@ -153,7 +153,7 @@ def end_run(tx: Transaction, run: Run, status: Status, error: str | None = None)
         tx.ledger.runs.release(run.id)
     tx.ledger.lookups.discard(run.id)
     if run.published_at and not run.parent_id:
-        owe_hooks(tx, run, run.request.get(WANTED))
+        _fire_hooks(tx, run)
     values = {"status": status, "error": error and f"{run.pipeline}: {error}"}
     if run.is_hook:
         ended = _change(tx, run, list(Stage), ended_at=tx.ledger.now(), **values)
@@ -166,6 +166,16 @@ def end_run(tx: Transaction, run: Run, status: Status, error: str | None = None)
     if run.cause == Cause.BACKFILL and state.backfill and status is not Status.SUCCEEDED:
         tx.ledger.states.update(state, backfill=state.backfill.stopping(status, error))
     return tx.ledger.runs.with_members([ended])[0]
+
+
+def _fire_hooks(tx: Transaction, run: Run) -> None:
+    """A backfill fires them once, with its last run and for the changes of all its periods."""
+    wanted = run.request.get(WANTED)
+    if run.cause != Cause.BACKFILL:
+        owe_hooks(tx, run, wanted)
+    elif wanted and (backfill := tx.ledger.states.get(run.pipeline, run.destination).backfill):
+        [stored] = tx.ledger.runs.briefs([run.id])
+        owe_hooks(tx, run, None if stored.next_run else wanted, changed=backfill.rows_changed > 0)
 
 
 def _end_members(tx: Transaction, run: Run, status: Status, error: str | None) -> None:

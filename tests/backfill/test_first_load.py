@@ -18,6 +18,7 @@ from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import new_run_id
 from tests.backfill.history import HALF_OPEN, QUARTER
 from tests.changes.cursors import ago
+from tests.support.hooks import called, recorder
 from tests.support.points import listening, once_at
 
 slow = pytest.mark.slow
@@ -234,3 +235,27 @@ def test_scheduled_runs_and_periods_take_turns(new_history):
     in_order = sorted(runs, key=lambda run: run.published_at)
     assert [run.cause for run in in_order] == ["backfill", "schedule", "backfill", "backfill"]
     assert Request.of(in_order[2]).after[0].run_id == scheduled.id
+
+
+def test_hooks_fire_once_for_the_changes_of_every_period(new_history):
+    history = new_history()
+    history.by_cursor(onSuccess=[recorder("always"), recorder("changed", onlyIfChanged=True)])
+    assert history.backfill()[-1].rows_inserted == 0
+    assert called(history.project) == ["always", "changed"]
+    history.backfill(reload=True)
+    assert called(history.project) == ["always", "changed", "always"]
+
+
+@slow
+def test_the_runs_of_a_group_take_turns_with_the_periods_of_a_member(new_history):
+    history = new_history()
+    history.project.change(groups={"Sales": {"pipelines": ["Orders"], "schedule": HOURLY}})
+    history.project.sync(name="Sales")
+    config, first = history.project.loaded(), history.submit(history.start().request)
+    submitted = []
+    with once_at(Point.PLANNED, lambda: submitted.extend(submit_due(config, "Sales", new_run_id(), datetime.now(UTC)))):
+        period = execute_job(config, JobMessage("Orders", "erp", "cache", first.id, 0, 1)).run
+    with ledger_of(config, "Orders").reading() as tx:
+        following = tx.ledger.runs.get(period.next_run)
+    runs = LocalRunner(config, [following, *submitted], processes=False).run()
+    assert [run.pipeline for run in sorted(runs, key=lambda run: run.published_at)] == ["Sales", "Orders", "Orders"]

@@ -13,7 +13,7 @@ from pipelines.ledger.backfill import Backfill, PeriodLength
 from pipelines.monitoring.backfill import BackfillStatus
 from pipelines.operations.sync.backfill.start import BackfillRunningError, start_backfill
 from workers.cli import common
-from workers.cli.dispatch import DispatchOptions, Fleet, dispatch, follow_on_workers
+from workers.cli.dispatch import DispatchOptions, Fleet, dispatch, see_through
 from workers.cli.output import say, show_json
 
 
@@ -32,16 +32,15 @@ def backfill(
     name, length = config.entry(pipeline), PeriodLength(common.choice("--step", step, PeriodLength))
     asked = Backfill(_day(start, "--from"), _day(end, "--to"), length)
     options.check()
-    if not options.local:
-        # A backfill that is recorded holds back the schedule, so Redis must answer first.
-        Fleet(config)
+    # A backfill that is recorded holds back the schedule, so Redis must answer first.
+    fleet = None if options.local else Fleet(config)
     try:
         started = start_backfill(config, name, asked, local=options.local, reload=reload)
     except BackfillRunningError as busy:
         if reload or options.local or busy.run.is_local or busy.backfill.command(name) != asked.command(name):
             raise
         say(f"{name}: {BackfillStatus(name, busy.backfill, is_running=True).text}")
-        follow_on_workers(config, busy.run, options)
+        see_through(config, [busy.run], options, fleet)
     for note in started.notes:
         say(f"{name}: warning: {note}")
     say(f"{name}: {_opening(started.backfill)}")

@@ -45,6 +45,17 @@ class Bars(RichProgress):
         detail = f"{done:,} of {counted(periods, 'period')}, {counted(backfill.rows_read + rows_under_way, 'row')}"
         self.update(self._backfills[pipeline], total=periods, completed=done, detail=detail)
 
+    def start(self) -> None:
+        super().start()
+        for task in self.task_ids:
+            self.update(task, visible=True)
+
+    def stop(self) -> None:
+        """On starting again, Rich erases as many lines as it last drew, and those would be a run's report."""
+        for task in self.task_ids:
+            self.update(task, visible=False)
+        super().stop()
+
     def erase(self, run_id: str) -> None:
         if run_id in self._by_run:
             self.remove_task(self._by_run.pop(run_id))

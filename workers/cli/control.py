@@ -10,7 +10,7 @@ from pipelines.errors import TransientError
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.migrations import VERSION
 from pipelines.monitoring.groups import whole_group
-from pipelines.monitoring.reports import run_report
+from pipelines.monitoring.reports import kind_of, run_report
 from pipelines.operations.retry import what_to_retry
 from pipelines.operations.sync.baseline import baseline as adopt_table
 from pipelines.runs import control
@@ -63,7 +63,7 @@ def cancel(pipeline: common.PipelineArgument, as_json: common.JsonOption = False
         if as_json:
             show_json(run_report(run))
         else:
-            show(f"{run.error} ({run.mode} run {run.id})")
+            show(f"{run.error} ({kind_of(run)} run {run.id})")
     if control.give_up_backfill(config, pipeline):
         say(f"{pipeline}: its failed backfill is given up. The periods that it loaded stay.")
     elif not stopped:

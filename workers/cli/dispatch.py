@@ -171,14 +171,6 @@ def _interruptible(config: Config, runs: Sequence[Run], fleet: Fleet | None) -> 
         raise
 
 
-def follow_on_workers(config: Config, run: Run, options: DispatchOptions) -> NoReturn:
-    """Waits for a run that an earlier command has sent, and for those that follow it."""
-    if options.no_wait:
-        report_run(run, options.as_json)
-        raise typer.Exit(Exit.DONE)
-    raise typer.Exit(_exit_code(_follow(config, [run], Fleet(config), None, options), options))
-
-
 def _load_code(config: Config, spec: RunSpec, options: DispatchOptions) -> None:
     """Imports the drivers and the operation, and opens no connection."""
     # A missing URL is bad config, not a failed run. Only the process that reads needs the source's URL.

@@ -15,7 +15,7 @@ from pipelines.ledger import Transaction, ledger_for
 from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.monitoring.groups import merged_warnings, table_lines
 from pipelines.monitoring.progress import Progress, describe, progress_of
-from pipelines.monitoring.reports import run_report, sample_lines, summary
+from pipelines.monitoring.reports import kind_of, run_report, sample_lines, summary
 from pipelines.operations.request import Request
 from pipelines.operations.sync.backfill.stepping import period_of
 from pipelines.runs.request import Cause, connections_of
@@ -32,8 +32,7 @@ def report_run(run: Run, as_json: bool) -> None:
     if as_json:
         show_json(run_report(run))
     elif run.is_running:
-        kind = run.cause if run.cause == Cause.BACKFILL else run.mode
-        show(f"{run.pipeline}: {kind} run {run.id} was sent to the workers.")
+        show(f"{run.pipeline}: {kind_of(run)} run {run.id} was sent to the workers.")
     elif run.status == Status.SUCCEEDED:
         show("\n".join([summary(run), *(table_lines(run) if run.is_group else sample_lines(run))]))
     if not as_json:

@@ -168,7 +168,7 @@ def _run_row(config: Config, run: Run) -> list[str | int]:
         run.id[:8],
         started,
         f"{run.pipeline} (in {group})" if group else run.pipeline,
-        run.cause if run.cause == Cause.BACKFILL else run.mode,
+        reports.kind_of(run),
         run.status,
         took,
         *counts,
