@@ -24,6 +24,18 @@ import pyarrow.compute as pc
 def shout(batch):
     return batch.set_column(1, "name", pc.utf8_upper(batch["name"]))
 """
+USERS_SCRIPT = """
+import tablesync
+from tablesync import PipelineFactory, SyncMode
+
+def rows_read() -> int:
+    with PipelineFactory.from_file("pipelines.json") as factory:
+        result = factory.for_table("Orders").with_mode(SyncMode.MASS).build().execute()
+    name: str = result.rows_read  # wrong
+    print(tablesync.__version__.upper(), result.steps[0].elapsed + 1)
+    print(tablesync.PipelineFactroy)  # wrong
+    return result.rows_read
+"""
 
 
 def run(*command, **options):
@@ -119,6 +131,17 @@ def test_the_wheel_holds_every_file_of_the_packages(repository, from_wheel):
     assert files
     assert [path for path in files if not (installed / path.relative_to(repository)).exists()] == []
     assert not (installed / "tests").exists()
+
+
+@pytest.mark.slow
+def test_mypy_checks_a_users_script_against_the_wheel(tmp_path, from_wheel):
+    (tmp_path / "script.py").write_text(USERS_SCRIPT)
+    command = [sys.executable, "-m", "mypy", "--strict", "--python-executable", from_wheel / "python", "script.py"]
+    checked = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    wrong = [number for number, line in enumerate(USERS_SCRIPT.splitlines(), 1) if line.endswith("# wrong")]
+    assert [int(line.split(":")[1]) for line in checked.stdout.splitlines() if ": error:" in line] == wrong
+    version = run(from_wheel / "python", "-c", "import tablesync; print(tablesync.__version__)", cwd=tmp_path)
+    assert run(from_wheel / "tablesync", "--version") == version
 
 
 def test_a_local_sync_uses_the_users_tasks_module(crowded, from_wheel):

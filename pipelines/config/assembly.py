@@ -135,7 +135,7 @@ class Assembly:
         if not self.stamps.exists(self.path):
             raise ConfigError(
                 f"There is no config at {self.path}. Run tablesync in the config's folder, or name the file with "
-                f"--config or {CONFIG_VARIABLE}. `tablesync discover` writes a first config."
+                f"--config or {CONFIG_VARIABLE}. `tablesync discover` writes a first config, and `copy` needs none."
             )
         self._main = _File.read(self.path)
         return self._assembled(sections, _File(Path("the output"), added))

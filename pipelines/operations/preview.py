@@ -1,6 +1,6 @@
 """A run's plan without the run, for `plan` and `check --connect`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -180,11 +180,11 @@ def try_load(config: Config, name: str, mode: SyncMode) -> TableLoad:
     return _tried(config, name, mode)[-1]
 
 
-def review_changes(config: Config) -> Iterator[tuple[list[str], list[Finding]]]:
+def review_changes(config: Config, names: Iterable[str] | None = None) -> Iterator[tuple[list[str], list[Finding]]]:
     """Gives what the sources lack for source.changes, for each pipeline, or for all those that share a slot."""
     sharing: dict[str, dict[str, LoggedTable]] = {}
     logs: dict[str, Log] = {}
-    for name in [name for name, pipeline in config.pipelines.items() if pipeline.changes]:
+    for name in [name for name in (config.pipelines if names is None else names) if config.pipelines[name].changes]:
         try:
             planner, spec, scope, load = _tried(config, name, SyncMode.INCREMENTAL)
             method, group = method_for(config, spec), config.group_of(name)

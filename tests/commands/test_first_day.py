@@ -21,8 +21,8 @@ from workers.cli.commands import SUBCOMMANDS
 from workers.web.app import create_app
 
 ROOT = Path(__file__).parent.parent.parent
-# The option --jde and the example's folder are about JD Edwards, and name no connection.
-IMPLICIT = re.compile(r"(?i:lotfinder)|(?<![-/\w])(jde|cms)(?![\w.])|__(JDE|CMS)\b")
+# The option --jde, the example's folder and hosts such as jde-north are about JD Edwards, and name no connection.
+IMPLICIT = re.compile(r"(?i:lotfinder)|(?<![-/\w])(jde|cms)(?![\w.-])|__(JDE|CMS)\b")
 SHOP, REPORTS = {"shop": {"url": "sqlite:///shop.db"}}, {"reports": {"url": "sqlite:///reports.db"}}
 ORDERS = {"source": {"connection": "shop", "table": "orders"}, "destination": {"table": "orders"}}
 FROM_A_FILE = ORDERS | {"source": {"connection": "files", "path": "orders.csv"}}
@@ -139,8 +139,27 @@ def test_a_mistake_on_the_command_line_is_given_its_remedy(tmp_path, line, said)
 )
 def test_a_server_that_is_down_is_reported_once(tmp_path, scheme, said):
     connections = {"shop": {"url": f"{scheme}://sync:secret@127.0.0.1:{free_port()}/shop"}} | REPORTS
-    write(tmp_path, {"connections": connections, "pipelines": {"Orders": TO_REPORTS}})
-    assert tablesync(tmp_path, "check", "--connect", code=2).err.count(said) == 1
+    by_checksum = TO_REPORTS["source"] | {"changes": {"type": "checksum"}}
+    destinations = {name: {"connection": "reports", "table": name, "matchColumns": ["id"]} for name in "ABC"}
+    pipelines = {name: {"source": by_checksum, "destination": to} for name, to in destinations.items()}
+    (tmp_path / "orders.csv").write_text("id\n1\n")
+    pipelines["File"] = TO_REPORTS | {"source": FROM_A_FILE["source"]}
+    write(tmp_path, {"connections": connections, "pipelines": pipelines})
+    ended = tablesync(tmp_path, "check", "--connect", code=2)
+    assert ended.err.count(said) == 1
+    assert 'error: shop: until it works, "B", "C" cannot be tested.' in ended.err
+    assert "File: orders will be created with 1 column." in ended.out
+
+
+def test_a_pipelines_own_fault_leaves_the_others_of_its_source_tested(project):
+    project.pipeline(query="SELECT * FROM gone")
+    project.pipeline("Later")
+    assert "Later: later will be created" in tablesync(project.folder, "check", "--connect", code=2).out
+
+
+def test_full_is_another_name_for_mass(project):
+    project.sync()
+    assert tablesync(project.folder, "sync", "Orders", "--mode", "full", "--json").objects[0]["mode"] == "mass"
 
 
 def test_up_refuses_a_redis_url_that_cannot_be_read_in_the_logs_format(project):

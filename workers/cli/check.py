@@ -17,6 +17,7 @@ from pipelines.config.loader import load_config
 from pipelines.config.modes import SyncMode
 from pipelines.config.routes import unset_alert_variables
 from pipelines.engines.destination import Finding
+from pipelines.engines.registry import engine_for
 from pipelines.errors import ConfigError, SyncError
 from pipelines.files import storage
 from pipelines.operations.export.selection import Selection
@@ -72,14 +73,7 @@ def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
             yield "error", f"{name}: {error}"
     for group in config.groups:
         yield from ((level, f"{group}: {message}") for level, message in review_group(config, group))
-    reported: defaultdict[str, set[tuple[str, str]]] = defaultdict(set)
-    for pipeline in config.pipelines:
-        results = {mode: _try_mode(config, pipeline, mode) for mode in SyncMode}
-        for level, message in dict.fromkeys(finding for findings in results.values() for finding in findings):
-            reported[pipeline].add((level, message))
-            modes = [mode for mode in SyncMode if (level, message) in results[mode]]
-            yield level, f"{pipeline}: {message}" if len(modes) > 1 else f"{pipeline} ({modes[0]}): {message}"
-    yield from _change_findings(config, reported)
+    yield from _pipeline_findings(config)
     for name in [name for name in config.entries if name not in config.pipelines]:
         try:
             try_checks(config, name)
@@ -87,10 +81,47 @@ def _findings(config: Config, connect: bool) -> Iterator[tuple[str, str]]:
             yield "error", f"{name}: {error}"
 
 
+def _pipeline_findings(config: Config) -> Iterator[tuple[str, str]]:
+    """A connection that fails is not tried for each pipeline, which would be slow, and could lock its login."""
+    reported: dict[str, set[tuple[str, str]]] = {}
+    untested: dict[str, list[str]] = {}
+    for name, pipeline in config.pipelines.items():
+        used = [pipeline.source_connection] if pipeline.reads_a_database else []
+        used.append(pipeline.destination_connection)
+        if failed := [connection for connection in used if connection in untested]:
+            untested[failed[0]].append(name)
+            continue
+        full_load = _try_mode(config, name, SyncMode.MASS)
+        if failed := [connection for connection in used if _is_the_cause(config, connection, *full_load[0])]:
+            untested[failed[0]] = []
+            yield "error", f"{name}: {full_load[0][1]}"
+            continue
+        results = {SyncMode.MASS: full_load, SyncMode.INCREMENTAL: _try_mode(config, name, SyncMode.INCREMENTAL)}
+        findings = dict.fromkeys(finding for findings in results.values() for finding in findings)
+        reported[name] = set(findings)
+        for level, message in findings:
+            modes = [mode for mode in SyncMode if (level, message) in results[mode]]
+            yield level, f"{name}: {message}" if len(modes) > 1 else f"{name} ({modes[0]}): {message}"
+    for connection, names in untested.items():
+        if names:
+            yield "error", f"{config.label(connection)}: until it works, {listing(names)} cannot be tested."
+    yield from _change_findings(config, reported)
+
+
+def _is_the_cause(config: Config, connection: str, level: str, message: str) -> bool:
+    """It is, if a request that has nothing to do with the pipeline fails in the same words."""
+    try:
+        if level == "error":
+            engine_for(config, connection).tables_named("tablesync")
+    except SyncError as error:
+        return str(error) == message
+    return False
+
+
 def _change_findings(config: Config, reported: Mapping[str, set[tuple[str, str]]]) -> Iterator[tuple[str, str]]:
     """What several pipelines need of one source is given once, after their names."""
     needed_by: defaultdict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for names, findings in review_changes(config):
+    for names, findings in review_changes(config, reported):
         first = config.pipelines[names[0]]
         source, method = first.source_connection, first.changes and first.changes.type
         for finding in dict.fromkeys(findings or [Finding("ok", f"{source} has what {method} needs.")]):

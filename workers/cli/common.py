@@ -9,7 +9,7 @@ import typer
 
 from pipelines.config.base import choose
 from pipelines.config.config import Config
-from pipelines.config.modes import MODES
+from pipelines.config.modes import MODES, SyncMode
 from pipelines.config.parameters import parse_moment
 from pipelines.errors import UsageError
 from pipelines.operations.request import Request
@@ -20,7 +20,9 @@ PipelinesArgument = Annotated[list[str] | None, typer.Argument(metavar="[TABLE].
 AllOption = Annotated[bool, typer.Option("--all", help="Every pipeline.")]
 TagOption = Annotated[list[str] | None, typer.Option("--tag", metavar="TAG", help="All with this tag. Repeatable.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print one JSON object per line.")]
-ModeOption = Annotated[str, typer.Option("--mode", metavar="mass|incremental|deletes", help="mass is a full load.")]
+ModeOption = Annotated[
+    str, typer.Option("--mode", metavar="mass|incremental|deletes", help="mass, or full, loads all.")
+]
 MinDateOption = Annotated[str | None, typer.Option(metavar="DATE", help="Start of the window, in the source's zone.")]
 MaxDateOption = Annotated[str | None, typer.Option(metavar="DATE", help='The value of "until" parameters.')]
 ParamOption = Annotated[list[str] | None, typer.Option("--param", metavar="NAME=VALUE", help="A runtime parameter.")]
@@ -49,7 +51,7 @@ def choice(option: str, given: str, choices: Iterable[str]) -> str:
 def request_from(
     pipeline: str, mode: str, min_date: str | None, max_date: str | None, params: list[str] | None, force: bool
 ) -> Request:
-    chosen = MODES[choice("--mode", mode, MODES)]
+    chosen = SyncMode.MASS if mode.casefold() == "full" else MODES[choice("--mode", mode, MODES)]
     values: dict[str, str] = {}
     for param in params or ():
         name, equals, value = param.partition("=")
