@@ -22,6 +22,7 @@ MAX_FILES = 10_000
 MAX_INCLUDE_DEPTH = 32
 MAX_PROBLEMS = 500
 
+_LONGEST_VALUES = 200
 _YAML = (".yaml", ".yml")
 _SUFFIXES = (".json", ".jsonc", *_YAML)
 _INCLUDABLE = (*NAMED_SECTIONS, "include", "$schema")
@@ -329,4 +330,4 @@ def _quoting_advice(origin: _Origin) -> str:
 
 
 def _described(line: str, values: Values) -> str:
-    return f"{line}, with {redaction.redact(templates.describe(values))}" if values else line
+    return f"{line}, with {redaction.redact(templates.describe(values))[:_LONGEST_VALUES]}" if values else line

@@ -3,9 +3,10 @@
 import logging
 import os
 import re
-from bisect import bisect
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator
 from functools import cache
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -110,6 +111,8 @@ class _Names:
 
     def __init__(self, given: Iterable[str]) -> None:
         self._by_folded = {name.casefold(): name for name in given}
+        self._positions = {folded: position for position, folded in enumerate(self._by_folded)}
+        self._sorted = sorted(self._by_folded)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._by_folded.values())
@@ -121,16 +124,20 @@ class _Names:
         return self._by_folded.get(name.casefold())
 
     def matching(self, name_or_glob: str) -> list[str]:
-        found = self.find(name_or_glob)
-        return [found] if found else names.matching(name_or_glob, self)
+        """Gives the names in the config's order. Only those that start as the glob does are tried."""
+        if found := self.find(name_or_glob):
+            return [found]
+        start = re.split(r"[*?[]", name_or_glob.casefold())[0]
+        alike = takewhile(lambda folded: folded.startswith(start), self._sorted[bisect_left(self._sorted, start) :])
+        in_order = sorted(alike, key=lambda folded: self._positions[folded])
+        return names.matching(name_or_glob, [self._by_folded[folded] for folded in in_order])
 
     def suggest(self, name: str) -> str:
         if len(self) <= _MOST_COMPARED:
             return names.suggest(name, list(self))
         # Comparing a name with thousands is slow, so only those that sort beside it are candidates.
-        known = sorted(self._by_folded)
-        start = max(0, bisect(known, name.casefold()) - _MOST_COMPARED // 2)
-        return names.suggest(name, [self._by_folded[one] for one in known[start : start + _MOST_COMPARED]])
+        start = max(0, bisect_left(self._sorted, name.casefold()) - _MOST_COMPARED // 2)
+        return names.suggest(name, [self._by_folded[one] for one in self._sorted[start : start + _MOST_COMPARED]])
 
 
 class _Loader:

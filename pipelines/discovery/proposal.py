@@ -42,7 +42,6 @@ class KnownConnections:
     @classmethod
     def read(cls, path: Path) -> "KnownConnections":
         """The file may be missing or empty. Its pipelines, and whatever may refer to them, play no part."""
-        # An included file is empty while the shell sends the output into it.
         files = Assembly(path, skip_empty=True)
         data = files.read(["connections"]) if path.exists() and path.stat().st_size else {}
         return cls.of(data, path, files.has_entries)

@@ -83,6 +83,8 @@ def _matching(catalog: Sequence[SourceTable], patterns: Sequence[str], option: s
 class Copy(NamedTuple):
     pipeline: str
     table: TableName
+    # This is the reason if the copy has another name than its source.
+    renamed_because: str = RENAMING
 
 
 def name_copies(tables: Sequence[TableName], to_schema: str | None, *, keep_schemas: bool) -> dict[TableName, Copy]:
@@ -109,7 +111,7 @@ def renaming_notes(copies: dict[TableName, Copy]) -> Iterator[str]:
         if copy.table.name == f"{table.schema}_{table.name}":
             yield f'Table "{table}" is copied as "{copy.table.name}", because another schema has that name too.'
         elif copy.table.name != table.name:
-            yield f'Table "{table.name}" is copied as "{copy.table.name}", because {RENAMING}.'
+            yield f'Table "{table.name}" is copied as "{copy.table.name}", because {copy.renamed_because}.'
 
 
 def unique_names(originals: Sequence[str]) -> list[str]:

@@ -20,7 +20,7 @@ from pipelines.discovery.coverage import Catalog, Coverage, reads_of
 from pipelines.discovery.methods import Method
 from pipelines.discovery.proposal import Discovery, DiscoveryRequest, KnownConnections
 from pipelines.discovery.rendering import Commented, render, render_yaml, without_comments
-from pipelines.discovery.selection import Copy, name_copies, numbered, select_tables, unique_names
+from pipelines.discovery.selection import RENAMING, Copy, name_copies, numbered, select_tables, unique_names
 from pipelines.engines.catalog import SourceTable, TableName
 from pipelines.errors import ConfigError, UsageError
 
@@ -174,10 +174,9 @@ class Update(Discovery):
         for table, copy in name_copies(tables, None, keep_schemas=False).items():
             home = homes[table.schema]
             name = next(name for name in _candidates(table.name) if not _may_be_among(TableName(home, name), filled))
-            if name != table.name:
-                self._note(f'Table "{table}" is copied as "{name}", because its name is taken or too long.')
+            reason = "its name is taken" if _may_be_among(TableName(home, table.name), filled) else RENAMING
             filled.add(TableName(home and home.casefold(), name.casefold()))
-            copies[table] = Copy(self._entry_name(prefix + copy.pipeline), TableName(home, name))
+            copies[table] = Copy(self._entry_name(prefix + copy.pipeline), TableName(home, name), reason)
         return copies
 
     def _prefix(self) -> str:

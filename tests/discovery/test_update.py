@@ -109,6 +109,7 @@ def test_names_that_are_taken_are_not_repeated(site):
     config = update(site)
     assert config.members_of("orders_history_group_2") == ["b_2", "orders_history"]
     assert config.pipelines["orders_history"].destination.table == "orders_history_2"
+    assert site.notes.count("is copied as") == site.notes.count("because its name is taken") == 1
 
 
 def test_defaults_that_describe_one_table_are_not_inherited(site):
