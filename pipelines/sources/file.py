@@ -11,6 +11,7 @@ from pipelines.common import compute as pc
 from pipelines.common import names
 from pipelines.common.hiding import is_hiding, up_to_unknown_quote
 from pipelines.config.files import FileConfig
+from pipelines.config.transformers import protected_outputs
 from pipelines.errors import BadFileError, SyncError, UnknownColumnError
 from pipelines.files import limits
 from pipelines.files.formats.base import POSITION, TableFile
@@ -149,9 +150,15 @@ class FileSource(Source):
         """Without such a column the header may be a row of data, so no message lists the names that the file has."""
         if not (isinstance(file, HeadedFile) and file.names):
             return
+        expected = self._expect()
         given = set(map(loose_name, file.names))
-        if lacking := [column for column in self._expect().protected if loose_name(column) not in given]:
+        if lacking := [column for column in expected.protected if loose_name(column) not in given]:
             raise self._lost(lacking[0], f"{name} has no such column. Check its header, and the name in the config.")
+        # Only a function knows its own input, so any name that the config or the last load has must do.
+        hidden = protected_outputs(expected.transformers)
+        if hidden and given.isdisjoint(map(loose_name, [*expected.names, *expected.remembered])):
+            cause = f'the header of {name} has no known column, and may be data. If it is right, set "columns".'
+            raise self._lost(min(hidden), cause)
 
     def _refuse_renamed_key(self, columns: Sequence[Column]) -> None:
         """Records may leave a key out, which gives NULL. But a new key beside it may have its values."""

@@ -272,6 +272,21 @@ def test_the_error_of_a_source_is_left_out_unless_it_quotes_only_the_query(watch
     assert "snn" in watched.failure()
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "answer", [(400, {}, "canary-one is locked"), {"data": [], "errors": ["canary-one is locked"]}]
+)
+def test_the_error_of_a_service_is_left_out(watched, web, answer):
+    watched.pipeline(transformers=[HASH])
+    watched.config["pipelines"]["Orders"]["source"] = {
+        "type": "rest",
+        "url": web(lambda _: answer).url,
+        "records": "data",
+    }
+    watched.save()
+    assert "left out, as it may quote a protected value" in watched.failure()
+
+
 def test_an_unexpected_exception_loses_its_text(watched):
     def fail(point, *_):
         if point == fault_points.Point.CHUNK_WRITTEN:
@@ -398,6 +413,13 @@ def test_a_bad_file_fails_without_its_values(feed, name):
     feed.fail("staff")
     assert rows_of(feed.database, "staff") == [(1, hashed("canary-one"))]
     assert (name, "FAILED") in feed.statuses()
+
+
+@pytest.mark.slow
+def test_a_file_without_a_header_fails_without_its_values_where_a_function_comes_first(feed):
+    feed.change(feeds={"staff": {"transformers": [{"type": "python", "function": "steps:same"}, HASH]}})
+    feed.put("1.csv", BAD_FILES["no header.csv"])
+    assert "has no known column" in feed.fail("staff")
 
 
 @pytest.mark.slow
