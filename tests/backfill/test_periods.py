@@ -7,8 +7,10 @@ import pytest
 
 from pipelines.errors import UsageError
 from pipelines.ledger.backfill import PeriodLength, periods_between
-from tests.backfill.history import QUARTER
+from tests.backfill.history import QUARTER, History
+from tests.contract.writing import rows_of
 from tests.support.commands import tablesync
+from tests.support.project import Project
 
 slow = pytest.mark.slow
 
@@ -156,3 +158,15 @@ def test_the_command_reports_each_period_and_refuses_bad_arguments(new_history):
     assert command("Orders", "2024-01-01", "--reload").out.count("loaded 2024") == 3
     history.project.change(groups={"Sales": {"pipelines": ["Orders"]}})
     assert "Name one of its members: Orders" in command("Sales", code=2).err
+
+
+@slow
+def test_an_empty_first_period_gives_the_table_the_types_of_a_full_load(tmp_path, new_database):
+    history = History(Project(tmp_path, new_database("sqlite"), new_database("postgresql")))
+    query = "SELECT *, id * 1.5 AS computed FROM orders"
+    history.by_cursor(query=query)
+    history.project.pipeline("Whole", query)
+    history.project.sync(name="Whole")
+    history.backfill("2023-12-01")
+    assert rows_of(history.destination, "orders") == rows_of(history.destination, "whole") != []
+    assert not history.problems()

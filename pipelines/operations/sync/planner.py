@@ -22,6 +22,7 @@ from pipelines.engines.registry import engine_for
 from pipelines.engines.sql.wrapping import Wrapping
 from pipelines.errors import SyncError, TransientError
 from pipelines.ledger import Ledger
+from pipelines.operations.sync.backfill.stepping import Stepping, full_load_values
 from pipelines.operations.sync.checks import validate_checks
 from pipelines.operations.sync.empty_window import is_empty_window
 from pipelines.operations.sync.lookups import LookupTables
@@ -101,11 +102,19 @@ class Planner:
             # A standby does not have the latest changes yet, so the next run must look for them again.
             scope = replace(scope, watermark=(scope.watermark or scope.planned_at) - source.replication_lag())
             load, chain = self.table_load(spec, scope, source, source.columns())
+            if spec.is_period and load.mapping.creates and source.engine.loosely_typed:
+                load, chain = self.table_load(spec, scope, source, self._columns_of_every_period(spec, scope))
             split = split_source(spec, source, load.source_columns, chain)
             scope = replace(scope, warnings=(*scope.warnings, *source.warnings, *snapshot_warnings(spec, source)))
             if self._for_a_run and is_empty_window(spec, scope, load, source, split):
                 load = replace(load, is_empty=True)
             return chunked_plan(spec, scope, [(load, split)])
+
+    def _columns_of_every_period(self, spec: LoadSpec, scope: Scope) -> Sequence[Column]:
+        """Where the values decide a column's type, one period of a backfill may have too few to design the table."""
+        values = full_load_values(spec.pipeline, scope.planned_at, scope.zone)
+        with self.open(replace(spec, query=Stepping.of(spec.pipeline).query), replace(scope, values=values)) as source:
+            return source.columns()
 
     def table_load(
         self, spec: LoadSpec, scope: Scope, source: Source, columns: Sequence[Column]
