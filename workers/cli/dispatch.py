@@ -224,7 +224,9 @@ def _follow(
                     )
                     runner.run(display.poll)
                     display.poll(now=True)
-                    for run in runner.hooks:
+                    # Those that its own hooks only waited for are another command's to report.
+                    shown = {run.pipeline for run in display.ended.values() if run.is_hook}
+                    for run in [run for run in runner.hooks if run.pipeline not in shown]:
                         display.add(run)
         except (KeyboardInterrupt, Terminated):
             display.poll(now=True)

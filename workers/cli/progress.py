@@ -133,7 +133,8 @@ class ProgressDisplay:
         state = (run.stage, progress.stalled)
         last_state, last_time = self._last_lines.get(run.id, ((Stage.WAITING, False), 0.0))
         update_due = run.stage == Stage.LOADING and time.monotonic() - last_time > _PLAIN_LINE_SECONDS
-        if state != last_state or update_due:
+        waits_for_hooks = run.is_hook and run.id not in self._last_lines and run.seconds > _PLAIN_LINE_SECONDS
+        if state != last_state or update_due or waits_for_hooks:
             say(f"{datetime.now():%H:%M:%S} {run.pipeline}: {describe(progress)}")
             self._last_lines[run.id] = (state, time.monotonic())
 
