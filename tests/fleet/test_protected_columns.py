@@ -14,7 +14,7 @@ def test_workers_hash_with_a_written_key_that_nothing_stores(fleet, project):
     query = "SELECT id, 'can' || 'ary' || id AS ssn FROM orders"
     steps = [{"type": "hash", "columns": "ssn", "key": KEY}]
     project.pipeline(query=query, chunking={"column": "id", "rows": 10}, transformers=steps)
-    fleet.command("sync", "Orders", "--mode", "mass", "--wait").end(0)
+    fleet.command("sync", "Orders", "--mode", "mass").end(0)
     [run] = fleet.runs(project)
     assert (run.status, run.chunks, run.is_local) == ("succeeded", 4, False)
     expected = hmac.new(KEY.encode(), b"canary40", "sha256").hexdigest()
