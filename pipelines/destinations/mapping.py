@@ -57,6 +57,8 @@ class TableMapping:
     in_conditions: tuple[str, ...] = ()
     # A table that is created also gets these, although no row is loaded into them.
     unloaded_columns: tuple[TableColumn, ...] = ()
+    # The publish drops a table of this name before it creates the new one.
+    recreates: bool = False
 
     @property
     def columns(self) -> tuple[TableColumn, ...]:
@@ -98,12 +100,15 @@ class TableMapper:
         loose: bool,
         lineage: str | None = None,
         drift: Drift | None = None,
+        *,
+        recreates: bool = False,
     ) -> None:
         """`loose` says that the source's declared types do not bind its values."""
         self._session, self._engine, self._config, self._loose = session, engine, config, loose
         self._given = {column.name: column for column in columns}
         self._name = session.resolve(TableName.parse(config.table))
-        self.table = session.inspect(self._name)
+        self._recreates = recreates
+        self.table = None if recreates else session.inspect(self._name)
         self._existing = self.table.by_name if self.table else {}
         self._label = f"{engine.connection}.{self._name}"
         self._lineage = lineage
@@ -166,6 +171,7 @@ class TableMapper:
             kept=tuple(column.name for column in kept),
             merges_collisions=config.on_key_collision == "merge",
             indexes=self.design.indexes(staged, in_table(key)) if fills and self.table is None else (),
+            recreates=self._recreates,
         )
 
     def _chosen(self, option: str, wanted: Sequence[str] | None) -> list[str]:

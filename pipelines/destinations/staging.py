@@ -138,6 +138,9 @@ class StagingTable:
     def ensure_table(self) -> Table:
         """Creates the table, or widens its columns and adds those that it lacks."""
         mapping, table = self.mapping, self._session.inspect(self.mapping.table)
+        if table is not None and mapping.recreates:
+            self._drop(table)
+            table = None
         if table is not None and not (mapping.widened or mapping.new_columns):
             return self._refuse_changes(table)
         if table is not None:
@@ -145,6 +148,15 @@ class StagingTable:
         if mapping.creates == (table is None):
             create_or_extend(self._session, mapping.new_part(), table)
         return self.unchanged_table()
+
+    def _drop(self, table: Table) -> None:
+        # SQLite would drop it all the same, and delete the children's rows if the key cascades.
+        if table.references:
+            raise SyncError(
+                f"{table.name} cannot be dropped, because a foreign key of {table.references[0].child} points at it. "
+                "Drop that key, or alter the table yourself."
+            )
+        self._session.execute(f"DROP TABLE {self.dialect.qualify(table.name)}")
 
     def widen(self, table: Table, columns: Sequence[TableColumn]) -> None:
         """Takes the destination table or its history."""

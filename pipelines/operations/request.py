@@ -58,6 +58,8 @@ class Request(RunRequest):
     catch_up: CatchUp | None = None
     # The run is that of a member, within a run of this group.
     group: str | None = None
+    # The publish drops the table, and creates it with the columns that the source has today.
+    recreates: bool = False
 
     @property
     def is_narrowed(self) -> bool:

@@ -215,23 +215,26 @@ def test_each_sheet_of_a_workbook_becomes_a_table(reports):
     assert "would be copied to one table" in refusal("alike.xlsx")
 
 
-def test_the_secrets_of_a_files_url_are_sent_and_never_stored(web, reports):
-    password, token = secrets.token_hex(8), secrets.token_hex(8)
+def test_the_password_and_the_query_of_a_files_url_are_sent_and_never_stored(web, reports):
+    password, code = secrets.token_hex(8), secrets.token_hex(8)
     asked = []
 
     def answer(request):
         asked.append(request)
         return "id\n1\n"
 
-    address = web(answer).url.replace("://", f"://ann:{password}@") + f"/prices.csv?day=1&token={token}"
-    ended = run("copy", address, reports.url, "--save", "pipelines.json")
+    query = f"?day=1&code={code}&{code[::-1]}"
+    address = web(answer).url.replace("://", f"://ann:{password}?@") + f"/prices.csv{query}"
+    run("copy", address, reports.url)
+    assert "the query of a URL is not recorded" in run("copy", address + "2", reports.url, code=2).err
+    ended = run("copy", address, reports.url, "--force", "--save", "pipelines.json")
     assert rows(reports, "prices") == [(1,)]
-    assert token in repr(asked[0])
     everything = f"{ended} {Path('pipelines.json').read_text()} {rows(reports, 'tablesync_runs')}"
-    assert password not in everything
-    assert token not in everything
+    assert not [secret for secret in (password, code, code[::-1]) if secret in everything]
     assert "Set SOURCE_PASSWORD to it" in ended.err
-    assert "warning" not in run("sync", "--all", SOURCE_PASSWORD=password, SOURCE_TOKEN=token).err
+    assert "Set SOURCE_QUERY to it" in ended.err
+    assert "warning" not in run("sync", "--all", SOURCE_PASSWORD=f"{password}?", SOURCE_QUERY=query).err
+    assert all(code in repr(request) for request in asked)
 
 
 @pytest.mark.parametrize(
@@ -365,3 +368,35 @@ def test_a_forced_copy_keeps_no_value_of_the_source_before_it(shop, reports):
         run("copy", f"{folder}/customers.csv", reports.url, "--force")
     run("copy", "south/customers.csv", reports.url)
     assert rows(reports, "customers") == [(1, None, None, "x")]
+
+
+@pytest.mark.parametrize("engine", ["sqlite", SLOW_POSTGRESQL])
+def test_recreate_gives_a_table_the_files_columns_or_leaves_it_as_it_was(new_database, engine):
+    reports = new_database(engine)
+    Path("prices.csv").write_text("id,price,gone\n1,1,x\n")
+    run("copy", "prices.csv", reports.url)
+    Path("prices.csv").write_text("id,price\n1,free\n1,1.5\n")
+    assert "pass --recreate" in run("copy", "prices.csv", reports.url, code=1).err
+    run("copy", "prices.csv", reports.url, "--recreate", "--key", "id", code=1)
+    assert rows(reports, "prices") == [(1, 1, "x")]
+    run("copy", "prices.csv", reports.url, "--recreate", "--verify")
+    assert rows(reports, "prices") == [(1, "1.5"), (1, "free")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("engine", ["sqlite", "postgresql"])
+def test_recreate_follows_a_group_and_spares_a_table_that_a_foreign_key_points_at(shop, new_database, engine):
+    reports = new_database(engine)
+    run("copy", shop.url, reports.url)
+    shop.script("ALTER TABLE customers DROP COLUMN name; ALTER TABLE customers ADD city text DEFAULT 'Oslo'")
+    reports.script("CREATE TABLE mine (id bigint REFERENCES customers (id) ON DELETE CASCADE)")
+    reports.script("INSERT INTO mine VALUES (1)")
+    assert "a foreign key of" in str(run("copy", shop.url, reports.url, "--recreate", code=1))
+    assert (rows(reports, "mine"), rows(reports, "customers")) == ([(1,)], [(1, "Ann"), (2, "Bo")])
+    reports.script("DROP TABLE mine")
+    assert "warning" not in str(run("copy", shop.url, reports.url, "--recreate", "--save", "pipelines.json"))
+    assert rows(reports, "customers") == [(1, "Oslo"), (2, "Oslo")]
+    shop.script("DELETE FROM orders WHERE id = 2")
+    password = make_url(reports.url).password or ""
+    assert "warning" not in str(run("sync", "--all", DESTINATION_PASSWORD=password))
+    assert rows(reports, "orders") == [(1, 1), (3, 2)]

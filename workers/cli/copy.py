@@ -11,7 +11,7 @@ import typer
 from pipelines.common import names
 from pipelines.common.redaction import redact
 from pipelines.config.config import Config
-from pipelines.config.modes import CheckMode, Mode, SyncMode
+from pipelines.config.modes import CheckMode, SyncMode
 from pipelines.discovery.copy.ends import Ends, ends_of
 from pipelines.discovery.copy.plan import CopyPlan, plan_copy
 from pipelines.discovery.copy.request import CopyRequest
@@ -47,6 +47,9 @@ def copy(
     force: Annotated[
         bool, typer.Option("--force", help="Replace tables that this copy did not fill, and the file of --save.")
     ] = False,
+    recreate: Annotated[
+        bool, typer.Option("--recreate", help="Drop the tables and create them with the source's present columns.")
+    ] = False,
     concurrency: common.ConcurrencyOption = None,
     as_json: common.JsonOption = False,
 ) -> None:
@@ -67,22 +70,24 @@ def copy(
     ledger_for(plan.config, ends.destination).migrate()
     say(f"Copying into {names.counted(len(plan.tables), 'table')}: {names.listing(plan.tables)}.")
     options = DispatchOptions(force_local=True, as_json=as_json, concurrency=concurrency)
-    code = _run_all(plan.config, SyncMode.MASS, options, force)
+    code = _run_all(plan.config, Request("", mode=SyncMode.MASS, force=force, recreates=recreate), options)
+    if code == Exit.FAILED and plan.has_old_tables and not recreate:
+        say("A table that exists keeps its column types. If they do not fit the source any more, pass --recreate.")
     if save:
         _save(plan, save, force, is_copied=code == Exit.DONE)
-    elif ends.is_file and code == Exit.FAILED:
-        say("If the file needs a setting, pass --save FILE and add it to that config.")
+    elif code == Exit.FAILED:
+        say("If the remedy is a setting or another command, it needs a config. Pass --save FILE to get one.")
     if verify and code == Exit.DONE:
-        code = _run_all(plan.config, CheckMode.VERIFY, options)
+        code = _run_all(plan.config, Request("", mode=CheckMode.VERIFY), options)
     if plan.unreadable:
         raise SyncError(f"The copy lacks what cannot be read: {names.listing(plan.unreadable)}.")
     raise typer.Exit(code)
 
 
-def _run_all(config: Config, mode: Mode, options: DispatchOptions, force: bool = False) -> int:
+def _run_all(config: Config, request: Request, options: DispatchOptions) -> int:
     entries = [name for name in config.synced if not config.group_of(name)]
     try:
-        dispatch(config, requests_for(config, Request("", mode=mode, force=force), entries), options)
+        dispatch(config, requests_for(config, request, entries), options)
     except typer.Exit as ended:
         return ended.exit_code
 

@@ -10,7 +10,7 @@ from pipelines.common import names, redaction
 from pipelines.config.config import Config
 from pipelines.config.variables import expanded_address
 from pipelines.discovery.copy.ends import Ends
-from pipelines.discovery.copy.request import CopyRequest, refuse_shared_names
+from pipelines.discovery.copy.request import QUERY_VARIABLE, CopyRequest, refuse_shared_names
 from pipelines.discovery.layout import usual_defaults
 from pipelines.discovery.proposal import ledger_schema_for
 from pipelines.discovery.rendering import Commented
@@ -23,6 +23,8 @@ from pipelines.files.formats.registry import file_errors, sheets_in
 from pipelines.sources.file import FileSet, StoredFiles
 
 _ENDINGS = re.compile(r"(?i)(\.[a-z][a-z0-9]{1,6})?(\.tar)?(\.(gz|gzip|bz2|xz|zst|zstd|zip|tgz))?\Z")
+# The first group ends at the first ? that is not part of a password.
+_WITH_QUERY = re.compile(r"(?is)(https?://(?:[^/:@?]*:(?!\d+[?/])[^/]*@)?[^?]*)(\?.+)")
 _WORKBOOK = re.compile(r"(?i)\.(xls[xmb]?|ods)\Z")
 
 
@@ -33,11 +35,17 @@ def file_document(ends: Ends, request: CopyRequest) -> Commented:
     known, destination = ends.known, destination_for(ends.known.config, ends.destination)
     if request.to_schema and not destination.dialect.capabilities.has_schemas:
         raise UsageError(f"--to-schema: {ends.destination} is {destination.name}, which has no schemas.")
-    path, secrets = redaction.with_variables(ends.source, "SOURCE")
+    address, query = _without_query(ends.source, known.config)
+    path, secrets = redaction.with_variables(address, "SOURCE")
     os.environ.update({variable: secret.value for variable, secret in secrets.items()})
     needs = [f"The URL's {secret.what} is left out. Set {variable} to it." for variable, secret in secrets.items()]
+    name = (unquote(urlsplit(path).path) if "://" in path else path).rpartition("/")[2]
+    if query:
+        os.environ[QUERY_VARIABLE] = query
+        path += f"${{{QUERY_VARIABLE}}}"
+        needs.append(f"The URL's query is left out. Set {QUERY_VARIABLE} to it, beginning with the ?.")
     pipelines = {}
-    for sheet, table in _tables(known.config, path, request).items():
+    for sheet, table in _tables(known.config, path, name, request).items():
         pipelines[table.name] = {
             "source": Commented({"path": path, **({"sheet": sheet} if sheet else {})}, needs),
             "destination": {"table": in_config(table), **({"matchColumns": list(request.key)} if request.key else {})},
@@ -61,9 +69,14 @@ def file_document(ends: Ends, request: CopyRequest) -> Commented:
     return Commented(sections, [heading, *notes])
 
 
-def _tables(config: Config, path: str, request: CopyRequest) -> dict[str | None, TableName]:
+def _without_query(address: str, config: Config) -> tuple[str, str]:
+    """Any parameter may be a secret, whatever its name. In a file store's path, a ? is a wildcard."""
+    parts = _WITH_QUERY.fullmatch(address)
+    return (parts[1], expanded_address(parts[2], "SOURCE", config.folder)) if parts else (address, "")
+
+
+def _tables(config: Config, path: str, name: str, request: CopyRequest) -> dict[str | None, TableName]:
     """Gives the table for each sheet. None stands for a file in which there is nothing to choose."""
-    name = (unquote(urlsplit(path).path) if "://" in path else path).rpartition("/")[2]
     stem = _plain_name(_ENDINGS.sub("", name, count=1))
     sheets = _sheets(config, path, is_likely=bool(_WORKBOOK.search(name) or request.tables))
     if not sheets and (request.tables or request.excluded):

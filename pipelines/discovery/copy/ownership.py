@@ -5,7 +5,10 @@ from typing import NamedTuple
 
 from pipelines.common import names
 from pipelines.config.config import Config
+from pipelines.config.models import PipelineConfig
+from pipelines.config.sources import FileSourceConfig
 from pipelines.destinations.table_condition import TableCondition, condition_of
+from pipelines.discovery.copy.request import QUERY_VARIABLE
 from pipelines.ledger import Transaction, ledger_for
 from pipelines.ledger.pipeline_state import PipelineState
 from pipelines.operations.sync.fingerprint import DATABASE, differences, fingerprint_of
@@ -17,6 +20,7 @@ _ORIGIN = {DATABASE, "source table", "source settings"}
 
 class Ownership(NamedTuple):
     tables: list[str]
+    existing: list[str]
     # There is a sentence for each table that only --force may replace.
     obstacles: list[str]
     # An entry of one of these names would take over the state of another config's entry, or of another source's copy.
@@ -24,13 +28,15 @@ class Ownership(NamedTuple):
 
 
 def ownership_of(config: Config) -> Ownership:
-    found = Ownership([], [], [])
+    found = Ownership([], [], [], [])
     with ledger_for(config, config.settings.default_destination).reading_if_any() as (tx, has_ledger):
         tx.destination.limit_lock_waits(config.settings.lock_wait_seconds)
         tables = tables_of(config, tx.destination, config.pipelines)
         for name, table in tables.items():
             found.tables.append(str(table))
             condition = condition_of(tx, table, has_ledger=has_ledger)
+            if condition.probe:
+                found.existing.append(str(table))
             writers = list(_writers(tx, condition)) if has_ledger else []
             if obstacle := _obstacle(config, name, tx, condition, writers):
                 found.obstacles.append(f'Table "{table}" {obstacle}.')
@@ -63,6 +69,8 @@ def _obstacle(
         return "has rows that no copy put there"
     if any(_has_other_source(config, name, state) for state in writers):
         return "was copied from another source"
+    if _has_hidden_query(config.pipelines[name]):
+        return "may have been copied from another source, since the query of a URL is not recorded"
     return None
 
 
@@ -72,6 +80,10 @@ def _has_other_source(config: Config, name: str, state: PipelineState) -> bool:
         return state.has_published
     changed = differences(state.basis.fingerprint, fingerprint_of(config, config.pipelines[name]))
     return not _ORIGIN.isdisjoint(changed)
+
+
+def _has_hidden_query(pipeline: PipelineConfig) -> bool:
+    return isinstance(pipeline.source, FileSourceConfig) and pipeline.source.path.endswith(f"${{{QUERY_VARIABLE}}}")
 
 
 def _may_be_another_table(tx: Transaction, table: TableCondition) -> bool:

@@ -27,6 +27,7 @@ class CopyPlan:
     # This is the config to save. It has no password.
     document: Commented
     tables: list[str]
+    has_old_tables: bool
     # These tables and columns were asked for, and cannot be read.
     unreadable: Sequence[str] = ()
 
@@ -77,7 +78,7 @@ def plan_copy(ends: Ends, request: CopyRequest, notify: Callable[[str], None]) -
         document = _renamed(document, dict(zip(taken, tried[-len(taken) :], strict=True)))
         config = _config_to_run(document, ends, request)
         taken = ownership_of(config).taken_names
-    return CopyPlan(config, document, ownership.tables, unreadable)
+    return CopyPlan(config, document, ownership.tables, bool(ownership.existing), unreadable)
 
 
 def _config_to_run(document: Commented, ends: Ends, request: CopyRequest) -> Config:

@@ -11,6 +11,8 @@ from pipelines.errors import UsageError
 
 # The ledger knows a config by its path. Every copy has this one, which tells its tables from those of a config file.
 COPY_PATH = Path("/tablesync copy")
+# It holds the query of a file's URL, which is never stored.
+QUERY_VARIABLE = "SOURCE_QUERY"
 
 
 @dataclass(frozen=True)

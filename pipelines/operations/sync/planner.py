@@ -25,6 +25,7 @@ from pipelines.ledger import Ledger
 from pipelines.operations.sync.backfill.stepping import Stepping, full_load_values
 from pipelines.operations.sync.checks import validate_checks
 from pipelines.operations.sync.empty_window import is_empty_window
+from pipelines.operations.sync.known_schema import KnownSchema
 from pipelines.operations.sync.lookups import LookupTables
 from pipelines.operations.sync.not_null import never_null, set_by_other_pipelines
 from pipelines.operations.sync.nulled import columns_in_conditions
@@ -120,6 +121,8 @@ class Planner:
         self, spec: LoadSpec, scope: Scope, source: Source, columns: Sequence[Column]
     ) -> tuple[TableLoad, Chain]:
         """Maps the source's columns to the table's, and chooses how to publish."""
+        if spec.request.recreates:
+            scope = replace(scope, known_schema=KnownSchema())
         comparison = SchemaComparison(self.config, spec, scope, source, columns)
         try:
             return self._table_load(spec, scope, source, columns, comparison)
@@ -141,7 +144,16 @@ class Planner:
             drift = replace(drift, own_not_null=[*drift.own_not_null, *shared])
         with engine.transaction(Access.READ) as session:
             loose, lineage_column = source.engine.loosely_typed, spec.entry.lineage_column
-            mapper = TableMapper(session, engine, spec.destination, chain.output, loose, lineage_column, drift)
+            mapper = TableMapper(
+                session,
+                engine,
+                spec.destination,
+                chain.output,
+                loose,
+                lineage_column,
+                drift,
+                recreates=spec.request.recreates,
+            )
             chain_of = partial(self.chain, spec.transformers)
             filled = set() if mapper.table else never_null(self.config, spec, scope, source, columns, chain_of)
             mapping = mapper.mapping(never_null=filled)

@@ -102,7 +102,8 @@ def expected_columns(config: Config, spec: LoadSpec) -> ExpectedColumns:
     has_ledger = ledger.exists()
     with ledger.reading() as tx:
         name = tx.destination.resolve(TableName.parse(spec.destination.table))
-        table, template = tx.destination.inspect(name), template_table(tx, spec.template)
+        table = None if spec.request.recreates else tx.destination.inspect(name)
+        template = template_table(tx, spec.template)
         remembered = state_on(tx, spec, name).source_columns if has_ledger and table else None
     return ExpectedColumns(
         spec.source.columns,
