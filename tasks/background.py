@@ -22,6 +22,7 @@ from pipelines.runs.dispatch import JobMessage
 from pipelines.runs.executor import execute_job
 from pipelines.runs.recovery import note_lost, recover, runs_for_workers, sweep_interval
 from tasks import broker, locks, presence, results
+from tasks.hooks import allow_task_hooks
 from tasks.messages import BROKER_ERRORS, send, task_id
 from tasks.sync import watched_config
 
@@ -113,6 +114,7 @@ class Sweeper:
         self._last_failures: dict[str, str | None] = {}
 
     def start(self) -> None:
+        allow_task_hooks()
         threading.Thread(target=self._loop, name="sweeper", daemon=True).start()
 
     def stop(self) -> None:

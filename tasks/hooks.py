@@ -1,16 +1,24 @@
 """Sends the Celery task of an onSuccess hook. It works in any process, and leaves its current Celery app alone."""
 
-import ssl
 from typing import Any
 
-from celery import Celery
-
 from pipelines.errors import SyncError, TransientError
+from pipelines.operations.hook import delivery
 from tasks import broker
-from tasks.messages import BROKER_ERRORS
 
 
-def send_task(name: str, queue: str | None, report: dict[str, Any]) -> None:
+def allow_task_hooks() -> None:
+    delivery.task_sender = _send_task
+
+
+def _send_task(name: str, queue: str, report: dict[str, Any]) -> None:
+    # These are slow to import, and most local runs send no task.
+    import ssl
+
+    from celery import Celery
+
+    from tasks.messages import BROKER_ERRORS
+
     if not broker.is_set():
         raise SyncError(f"A task needs a broker. Set {broker.URL_VARIABLE}, or use a command or a webhook.")
     url = broker.url()
@@ -23,7 +31,7 @@ def send_task(name: str, queue: str | None, report: dict[str, Any]) -> None:
             with app.connection_for_write(url) as connection:
                 connection.ensure_connection(max_retries=0)
                 shown = repr((report["table"], report["runId"]))
-                options = {"queue": queue or broker.QUEUE, "connection": connection, "retry": False}
+                options = {"queue": queue, "connection": connection, "retry": False}
                 app.send_task(name, [report], argsrepr=shown, ignore_result=True, **options)
         except BROKER_ERRORS as error:
             raise TransientError(f"Redis did not take the task: {str(error).rstrip('.')}.") from None

@@ -22,6 +22,11 @@ _KEYS_OF: dict[Kind, tuple[str, ...]] = {
 }
 _COMMAND_SECONDS = 3600
 _WEBHOOK_SECONDS = 10
+WORKERS_QUEUE = "celery"
+OWN_QUEUE_REFUSAL = (
+    f'a task needs a "queue" that only your own workers read. tablesync\'s workers read "{WORKERS_QUEUE}", '
+    "and would discard it"
+)
 
 
 def _arguments(given: Any) -> Any:
@@ -52,7 +57,7 @@ class HookConfig(Model):
     task: Text | None = None
     """The name of a Celery task, which is sent the run's JSON as its one argument."""
     queue: Text | None = None
-    """The task's queue. Default: celery, which tablesync's own workers read."""
+    """A task needs one. It cannot be celery, which tablesync's own workers read."""
     timeout_seconds: float | None = Field(None, gt=0, le=7 * 86400)
     """Default: 3600 for a command, and 10 for a webhook."""
     only_if_changed: bool = False
@@ -66,6 +71,8 @@ class HookConfig(Model):
             raise ValueError(f'a {self.kind} takes no "{type(self).model_fields[key].alias}"')
         if self.command and not self.command[0]:
             raise ValueError("the command should start with the name of a program")
+        if self.task and self.queue in (None, WORKERS_QUEUE):
+            raise ValueError(OWN_QUEUE_REFUSAL)
         return self
 
     @property

@@ -14,7 +14,7 @@ from pipelines.operations.register.maintenance import requeue_failed
 from pipelines.operations.request import Request
 from pipelines.operations.sync.backfill.start import start_backfill
 from pipelines.operations.sync.backfill.stepping import period_of
-from pipelines.runs.hooks import add_hook_run, failed_hooks_of, hooks_to_run
+from pipelines.runs.hooks import add_hook_run, failed_hooks_of, running_hooks_of
 from pipelines.runs.owners import ledger_of, owner_of, owners_of, owners_with_rejects
 from pipelines.runs.recovery import fail_stalled_runs
 from pipelines.runs.request import Cause
@@ -41,11 +41,11 @@ def _retry_hooks(config: Config, name: str, *, local: bool) -> list[Run]:
         group = config.group_of(name)
         if not (group and failed and failed[name].pipeline == group):
             # A run that is under way takes up what its entries are still owed, and is for a newer load.
-            taken = {one for run in hooks_to_run(tx, entries, waits=True) for one in run.request["loads"]}
+            taken = {one for run in running_hooks_of(tx, entries) for one in run.request["loads"]}
             if loads := {one: found.load for one, found in failed.items() if one not in taken}:
                 fired_by, lease = failed[list(loads)[-1]].fired_by, config.settings.lease
                 add_hook_run(tx, owners[name], ledger.connection, loads, fired_by, Cause.RETRY, lease, local=local)
-            return hooks_to_run(tx, entries, waits=True)
+            return running_hooks_of(tx, entries)
     return _retry_hooks(config, group, local=local)
 
 

@@ -162,13 +162,20 @@ def record_hooks(tx: Transaction, run: Run) -> None:
     _note_in_loads(tx, run, run.request["firedBy"])
 
 
-def hooks_to_run(tx: Transaction, entries: Iterable[str], *, waits: bool) -> list[Run]:
-    """Gives the runs of these entries' hooks that a local process must see to their end.
-
-    Unless it `waits` for a run of its own among them, it leaves them to a live process that is working on one.
-    """
+def running_hooks_of(tx: Transaction, entries: Iterable[str]) -> list[Run]:
     claims = set(claims_of(entries))
-    runs = [run for run in tx.ledger.runs.running_hooks() if claims.intersection(run.claims)]
+    return [run for run in tx.ledger.runs.running_hooks() if claims.intersection(run.claims)]
+
+
+def hooks_to_run(tx: Transaction, load: Run) -> list[Run]:
+    """Gives the runs of hooks that a local process must see to their end after its load.
+
+    Only one process waits behind a hook that is under way, so that a cron job does not collect them.
+    """
+    runs = running_hooks_of(tx, load.request[WANTED]["entries"])
     now = tx.ledger.now()
-    heartbeats = [one for run in runs for one in tx.ledger.heartbeats.of(run.id) if one.number != KEEPER]
-    return runs if waits or all(one.expires_at < now for one in heartbeats) else []
+    live = [one for run in runs for one in tx.ledger.heartbeats.of(run.id) if one.expires_at >= now]
+    is_under_way = any(one.number != KEEPER for one in live)
+    own = next((run for run in runs if run.id == load.hook_run_id), None)
+    is_first_to_wait = own and (own.request["firedBy"][0] == load.id or all(one.run_id != own.id for one in live))
+    return runs if is_first_to_wait or not is_under_way else []

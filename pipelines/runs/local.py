@@ -145,7 +145,7 @@ class LocalRunner:
 
     def _take_hooks(self, load: Run) -> None:
         with self._ledger(load).reading() as tx:
-            found = hooks_to_run(tx, load.request[WANTED]["entries"], waits=bool(load.on_success))
+            found = hooks_to_run(tx, load)
         for run in found:
             self._runs.setdefault(run.id, run)
             self._queue += advance(self._config, self._ledger(run), run)

@@ -1,5 +1,8 @@
 """onSuccess on real workers."""
 
+import subprocess
+import sys
+
 import pytest
 
 from tests.support.gate import fill_orders
@@ -8,6 +11,18 @@ from tests.support.project import Project
 from tests.support.servers import wait_for
 
 pytestmark = pytest.mark.slow
+
+OWN_APP = """
+import json
+from celery import Celery
+
+app = Celery()
+
+@app.task(name="reports.refresh")
+def refresh(report):
+    with open("calls", "a") as calls:
+        print("task", json.dumps(report), file=calls)
+"""
 
 
 @pytest.fixture
@@ -57,3 +72,31 @@ def test_a_hook_is_repeated_after_its_worker_is_killed_and_redis_is_flushed(flee
         assert called(project) == ["first", "dbt", "dbt"]
     finally:
         fleet.start_workers()
+
+
+def test_a_task_reaches_a_worker_of_another_app(fleet, project, tmp_path):
+    project.pipeline(onSuccess=[{"task": "reports.refresh", "queue": "reports"}])
+    (tmp_path / "reports.py").write_text(OWN_APP)
+    celery = [sys.executable, "-m", "celery", "-A", "reports", "-b", fleet.redis.url]
+    worker = subprocess.Popen([*celery, "worker", "-Q", "reports", "-P", "solo", "--without-mingle"], cwd=tmp_path)
+    try:
+        (tmp_path / "calls").symlink_to(fleet.folder / "calls")
+        fleet.command("sync", "Orders").end()
+        fleet.command("sync", "Orders", "--local").end()
+        wait_for(lambda: called(project) == ["task", "task"], "both tasks", timeout=120)
+    finally:
+        worker.kill()
+        worker.wait()
+    loads = [run.id for run in fleet.runs(project) if not run.is_hook]
+    assert [report["runId"] for _, report in calls(project)] == loads
+
+
+def test_workers_take_over_the_hooks_of_a_killed_local_process(fleet, project):
+    command = fleet.command("sync", "Orders", "--local")
+    wait_for(lambda: called(project) == ["first", "dbt"], "the long hook")
+    command.kill()
+    wait_for(lambda: not is_alive(pids(project, "dbt")[0]), "the command to end with its process")
+    (fleet.folder / "dbt.hold").unlink()
+    project.destination.end_leases()
+    wait_for(lambda: [run.status for run in hook_runs(project)] == ["succeeded"], "the repeat")
+    assert (called(project), problems(project)) == (["first", "dbt", "dbt"], [])

@@ -8,7 +8,7 @@ import pytest
 from pipelines.runs import fault_points
 from tests.support.commands import ForkedCommand, tablesync
 from tests.support.forks import fork
-from tests.support.hooks import called, hook_runs, is_alive, pids, problems, recorder
+from tests.support.hooks import called, calls, hook_runs, is_alive, pids, problems, recorder
 from tests.support.servers import wait_for
 from tests.support.site import run_locally
 
@@ -77,3 +77,16 @@ def test_cancel_stops_a_command_and_leaves_it_owed(project):
     (project.folder / "b.hold").unlink()
     tablesync(project.folder, "retry", "Orders")
     assert (called(project), problems(project)) == (["a", "b", "b"], [])
+
+
+@pytest.mark.slow
+def test_only_one_sync_waits_behind_a_long_hook(project):
+    first, _ = held_in_b(project)
+    second = ForkedCommand(project.folder, "sync", "Orders")
+    wait_for(lambda: len(hook_runs(project)) == 2, "the second load")
+    assert "Another process waits for them" in tablesync(project.folder, "sync", "Orders").err
+    last = project.sync("incremental")
+    (project.folder / "b.hold").unlink()
+    first.end()
+    second.end()
+    assert [(name, report["runId"]) for name, report in calls(project)[2:]] == [("a", last.run_id), ("b", last.run_id)]

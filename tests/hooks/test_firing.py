@@ -154,6 +154,8 @@ def test_a_feed_fires_after_a_file_and_not_when_it_finds_none(site):
         ({}, "needs exactly one of"),
         ({"task": "a", "command": ["b"]}, "needs exactly one of"),
         ({"task": "a", "timeoutSeconds": 3}, 'a task takes no "timeoutSeconds"'),
+        ({"task": "a"}, 'a task needs a "queue" that only your own workers read'),
+        ({"task": "a", "queue": "celery"}, 'a task needs a "queue" that only your own workers read'),
         ({"webhook": "ftp://host"}, "should be an http or https URL"),
     ],
 )

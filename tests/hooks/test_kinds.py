@@ -1,16 +1,16 @@
 """Commands, webhooks and tasks, and that none of them is in the ledger."""
 
-import base64
 import json
 
 import pytest
 
 from pipelines.config.validation import hook_warnings
-from pipelines.operations.hook import operation
+from pipelines.operations.hook import delivery, operation
 from pipelines.runs.fault_points import Point
+from tasks.hooks import allow_task_hooks
 from tests.support.hooks import called, is_alive, pids, recorder
 from tests.support.points import once_at
-from tests.support.servers import RedisServer, wait_for
+from tests.support.servers import wait_for
 
 
 def ledger_text(project):
@@ -72,24 +72,20 @@ def test_a_webhook_that_refuses_fails_the_hook(project, web, status, ending):
     assert project.sync().hook_error.endswith(f"The webhook at 127.0.0.1 answered {ending}")
 
 
-def test_a_task_needs_a_broker(project):
-    project.pipeline(onSuccess=[{"task": "reports.refresh"}])
-    assert "A task needs a broker. Set TABLESYNC_REDIS_URL" in project.sync().hook_error
-
-
-@pytest.mark.slow
-def test_a_task_is_sent_to_its_queue(project, monkeypatch):
-    redis = RedisServer()
-    try:
-        monkeypatch.setenv("TABLESYNC_REDIS_URL", redis.url)
-        project.pipeline(onSuccess=[{"task": "reports.refresh", "queue": "reports"}])
-        result = project.sync()
-        assert result.hook_error is None
-        [message] = map(json.loads, redis.client.lrange("reports", 0, -1))
-    finally:
-        redis.stop()
-    [[report], *_] = json.loads(base64.b64decode(message["body"]))
-    assert (message["headers"]["task"], report["runId"]) == ("reports.refresh", result.run_id)
+@pytest.mark.parametrize(
+    ("has_sender", "queue", "cause"),
+    [
+        (False, "reports", "execute() cannot send a task"),
+        (True, "reports", "A task needs a broker. Set TABLESYNC_REDIS_URL"),
+        (True, "${QUEUE:-celery}", 'Its queue is "celery", but a task needs a "queue" that only your own workers read'),
+    ],
+)
+def test_a_task_that_would_not_arrive_fails(project, monkeypatch, has_sender, queue, cause):
+    monkeypatch.setattr(delivery, "task_sender", None)
+    if has_sender:
+        allow_task_hooks()
+    project.pipeline(onSuccess=[{"task": "reports.refresh", "queue": queue}])
+    assert cause in project.sync().hook_error
     assert "reports.refresh" not in ledger_text(project)
 
 

@@ -25,6 +25,7 @@ from pipelines.runs.registry import operation_for
 from pipelines.runs.request import Cause, RunSpec
 from pipelines.runs.submit import after_parents, submit_run
 from tasks import broker
+from tasks.hooks import allow_task_hooks
 from workers.cli.output import Exit, say
 from workers.cli.progress import ProgressDisplay, report_run
 from workers.startup import loading
@@ -218,6 +219,7 @@ def _follow(
                 if fleet:
                     fleet.wait(display)
                 else:
+                    allow_task_hooks()
                     ours = [run for run in runs if run.is_running]
                     runner = LocalRunner(
                         config, ours, concurrency=options.concurrency, processes=True, chunk_pool=chunk_pool
@@ -232,6 +234,8 @@ def _follow(
             display.poll(now=True)
             raise
         display.poll(now=True)
+    for name in [progress.run.pipeline for progress in display.running.values() if progress.run.is_hook]:
+        say(f"{name}: its earlier hooks are still running. Another process waits for them, and runs this load's next.")
     return list(display.ended.values())
 
 

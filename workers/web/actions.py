@@ -21,6 +21,7 @@ from pipelines.runs.local import LocalRunner
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import submit_run
 from tasks import broker, messages, presence
+from tasks.hooks import allow_task_hooks
 from tasks.sync import watched_config
 from workers.celery_app import celery_app
 
@@ -32,6 +33,7 @@ log = logging.getLogger(__name__)
 
 
 def _run_locally(config: Config, run: Run) -> None:
+    allow_task_hooks()
     try:
         LocalRunner(config, [run], processes=False).run()
     except SyncError as error:

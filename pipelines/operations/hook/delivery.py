@@ -1,16 +1,16 @@
 """Sends a run's JSON to a webhook or to a Celery task."""
 
 import json
+from collections.abc import Callable
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
-from pipelines.config.hooks import HookConfig
+from pipelines.config.hooks import OWN_QUEUE_REFUSAL, WORKERS_QUEUE, HookConfig
 from pipelines.config.variables import expanded, expanded_address
 from pipelines.errors import SyncError
 
-# The engine knows no broker, and a program that uses the Python API loads none. So the sender is found by its name.
-_TASK_SENDER = "tasks.hooks:send_task"
+# The engine knows no broker, so a program that has one sets this. It takes a task's name, its queue and its argument.
+task_sender: Callable[[str, str, dict[str, Any]], None] | None = None
 
 
 def as_json(payload: dict[str, Any]) -> str:
@@ -37,11 +37,12 @@ def call_webhook(hook: HookConfig, payload: dict[str, Any], folder: Path) -> Non
 
 
 def send_task(hook: HookConfig, payload: dict[str, Any], folder: Path) -> None:
-    try:
-        send = resolve_name(_TASK_SENDER)
-    except ImportError as error:
+    if task_sender is None:
         raise SyncError(
-            f'A task cannot be sent: {error}. Rename any module of your own that is named "tasks".'
-        ) from None
-    queue = hook.queue and expanded(hook.queue, "Its queue", folder)
-    send(expanded(str(hook.task), "Its task", folder), queue, json.loads(as_json(payload)))
+            "execute() cannot send a task, because it uses no broker. "
+            "Load the table with `tablesync sync` or on the workers, or use a command or a webhook."
+        )
+    queue = expanded(str(hook.queue), "Its queue", folder)
+    if queue in ("", WORKERS_QUEUE):
+        raise SyncError(f'Its queue is "{queue}", but {OWN_QUEUE_REFUSAL}.')
+    task_sender(expanded(str(hook.task), "Its task", folder), queue, json.loads(as_json(payload)))

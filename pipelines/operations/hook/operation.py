@@ -40,12 +40,19 @@ class CallHooks(Operation):
 
     def finish(self, attempt: Attempt) -> JobResult:
         _wait_for_cancelled_commands(attempt)
+        unknown = []
         for name, load in loads_of(attempt.run).items():
             if attempt.config.hooks_of(name):
                 _call_hooks_of(attempt, name, load)
+                _append(attempt, "finished", name)
             else:
-                _append(attempt, "warnings", f"The config has no onSuccess for {name} any more, so none was run.")
-            _append(attempt, "finished", name)
+                unknown.append(name)
+        # They stay owed, since this config may be out of date. Health ignores that where the hooks were really removed.
+        if unknown:
+            raise SyncError(
+                f"The config of the process that took the hooks has no onSuccess for {', '.join(unknown)}. "
+                "Unless you removed it, give every worker the same config."
+            )
         return JobResult()
 
 
