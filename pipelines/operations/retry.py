@@ -38,14 +38,15 @@ def _retry_hooks(config: Config, name: str, *, local: bool) -> list[Run]:
     with ledger.transaction() as tx:
         owners = owners_of(config, tx.destination, [*entries, name])
         failed = {one: found for one in entries if (found := failed_hooks_of(tx, owners[one]))}
+        hooked = [owners[one] for one in entries]
         group = config.group_of(name)
         if not (group and failed and failed[name].pipeline == group):
             # A run that is under way takes up what its entries are still owed, and is for a newer load.
-            taken = {one for run in running_hooks_of(tx, entries) for one in run.request["loads"]}
+            taken = {one for run in running_hooks_of(tx, hooked) for one in run.request["loads"]}
             if loads := {one: found.load for one, found in failed.items() if one not in taken}:
                 fired_by, lease = failed[list(loads)[-1]].fired_by, config.settings.lease
                 add_hook_run(tx, owners[name], ledger.connection, loads, fired_by, Cause.RETRY, lease, local=local)
-            return running_hooks_of(tx, entries)
+            return running_hooks_of(tx, hooked)
     return _retry_hooks(config, group, local=local)
 
 

@@ -4,6 +4,7 @@ That run claims the hooks and not the table, so the next loads go on beside it. 
 waits behind it. The ledger only says whose hooks are owed for which load. What they are is in the config.
 """
 
+import hashlib
 import uuid
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
@@ -64,8 +65,10 @@ def wanted_hooks(config: Config, name: str, *, only_if_changed: bool = False) ->
     return {"entries": entries, "leaseSeconds": config.settings.lease_seconds} if entries else None
 
 
-def claims_of(entries: Iterable[str]) -> list[str]:
-    return [f"the hooks of {name}" for name in entries]
+def _claim_of(name: str, destination: str | None) -> str:
+    """Two configs may share a ledger, and use one name for different tables with different hooks."""
+    table = hashlib.sha256((destination or "").encode()).hexdigest()[:16]
+    return f"the hooks of {name} ({table})"
 
 
 def loads_of(run: Run) -> dict[str, OwedLoad]:
@@ -113,7 +116,7 @@ def add_hook_run(
     request = {
         "request": asdict(RunRequest(owner.pipeline, cause=cause, waits=True)),
         "connections": (connection, connection),
-        "claims": claims_of(merged),
+        "claims": [_claim_of(name, load.destination) for name, load in merged.items()],
         "loads": {name: asdict(merged[name]) for name in sorted(merged, key=lambda name: name == owner.pipeline)},
         "firedBy": [*(waiting.request["firedBy"] if waiting else ()), fired_by][-_MOST_LOADS_LISTED:],
     }
@@ -162,8 +165,8 @@ def record_hooks(tx: Transaction, run: Run) -> None:
     _note_in_loads(tx, run, run.request["firedBy"])
 
 
-def running_hooks_of(tx: Transaction, entries: Iterable[str]) -> list[Run]:
-    claims = set(claims_of(entries))
+def running_hooks_of(tx: Transaction, owners: Iterable[Owner]) -> list[Run]:
+    claims = {_claim_of(owner.pipeline, owner.destination) for owner in owners}
     return [run for run in tx.ledger.runs.running_hooks() if claims.intersection(run.claims)]
 
 
@@ -172,7 +175,9 @@ def hooks_to_run(tx: Transaction, load: Run) -> list[Run]:
 
     Only one process waits behind a hook that is under way, so that a cron job does not collect them.
     """
-    runs = running_hooks_of(tx, load.request[WANTED]["entries"])
+    [load] = tx.ledger.runs.with_members([load])
+    parts = [part for part in (*load.members, load) if part.pipeline in load.request[WANTED]["entries"]]
+    runs = running_hooks_of(tx, [part.owner for part in parts])
     now = tx.ledger.now()
     live = [one for run in runs for one in tx.ledger.heartbeats.of(run.id) if one.expires_at >= now]
     is_under_way = any(one.number != KEEPER for one in live)

@@ -1,11 +1,13 @@
 """Hooks that are owed when a local process dies or is stopped."""
 
+import json
 import os
 import signal
 
 import pytest
 
 from pipelines.runs import fault_points
+from pipelines.runs.local import LocalRunner
 from tests.support.commands import ForkedCommand, tablesync
 from tests.support.forks import fork
 from tests.support.hooks import called, calls, hook_runs, is_alive, pids, problems, recorder
@@ -90,3 +92,32 @@ def test_only_one_sync_waits_behind_a_long_hook(project):
     first.end()
     second.end()
     assert [(name, report["runId"]) for name, report in calls(project)[2:]] == [("a", last.run_id), ("b", last.run_id)]
+
+
+@pytest.mark.slow
+def test_another_config_with_the_same_name_leaves_the_owed_hooks_alone(project):
+    command, _ = held_in_b(project)
+    command.kill()
+    (project.folder / "b.hold").unlink()
+    project.destination.end_leases()
+    other = json.loads(project.path.read_text())
+    other["pipelines"]["Orders"]["destination"]["table"] = "other"
+    other["pipelines"]["Orders"]["onSuccess"] = [recorder("other")]
+    (project.folder / "other.json").write_text(json.dumps(other))
+    tablesync(project.folder, "--config", "other.json", "sync", "Orders")
+    tablesync(project.folder, "retry", "Orders")
+    assert called(project) == ["a", "b", "other", "b"]
+
+
+@pytest.mark.slow
+def test_hooks_stay_owed_if_a_process_whose_config_lacks_them_takes_them(project):
+    project.pipeline()
+    out_of_date = project.loaded()
+    project.pipeline(onSuccess=[recorder("a")])
+    process = fork(_die_after_the_commit, project.path)
+    process.join()
+    LocalRunner(out_of_date, hook_runs(project), processes=False).run()
+    [(kind, text)] = problems(project)
+    assert (kind, "has no onSuccess for Orders" in text) == ("hook failed", True)
+    tablesync(project.folder, "retry", "Orders")
+    assert (called(project), problems(project)) == (["a"], [])

@@ -33,7 +33,7 @@ def test_a_command_gets_its_variables_folder_and_environment_and_no_shell(projec
 def test_only_the_redacted_end_of_the_output_is_kept(project, monkeypatch):
     monkeypatch.setenv("DBT_PASSWORD", "hunter2-of-dbt")
     project.change(connections={"other": {"url": "postgresql://me:unused-password@127.0.0.1/db"}})
-    script = r'seq 300000; printf "\033[31mlogin $DBT_PASSWORD unused-password \377\n"; exit 1'
+    script = r'seq 300000; printf "\033[31mlog\007\000in $DBT_PASSWORD unused-password \377\n"; exit 1'
     project.pipeline(onSuccess=[{"command": ["sh", "-c", script]}])
     error = project.sync().hook_error
     assert error.endswith("  300000\n  login *** *** \ufffd")

@@ -75,8 +75,11 @@ class Fleet:
                 self._messages.send(advance(self._config, ledger_of(self._config, run.pipeline), run))
 
     def answers(self) -> bool:
+        from tasks import presence
+
         try:
-            return bool(self._app.control.ping(timeout=2, limit=1))
+            # The workers of another app, such as those that read a hook's queue, also answer a ping.
+            return bool(self._app.control.ping(timeout=2, limit=1) and presence.read().workers)
         except self._messages.BROKER_ERRORS:
             return False
 

@@ -31,7 +31,8 @@ _MOST_LINES_KEPT = 20
 _MOST_CHARACTERS_KEPT = 2000
 # A shorter value, such as "true", is a setting and not a secret.
 _SHORTEST_SECRET = 6
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# Colours and control characters would act on the terminal that shows the error.
+_NOT_TEXT = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0e-\x1f\x7f-\x9f]")
 # The guard leads the group. It kills it when its input closes or falls silent, so it works after a kill -9 of ours.
 _GUARD = """
 import os, select, signal, sys
@@ -150,7 +151,7 @@ class _Output:
 
     def tail(self) -> str:
         """Redacts before it cuts, since half a secret would not be recognised."""
-        text = redaction.redact(_COLOUR.sub("", self._held.decode(errors="replace")))
+        text = redaction.redact(_NOT_TEXT.sub("", self._held.decode(errors="replace")))
         lines = [line.rstrip() for line in text.splitlines() if line.strip()][-_MOST_LINES_KEPT:]
         kept = "\n".join(f"  {line}" for line in lines)[-_MOST_CHARACTERS_KEPT:]
         return f" Its output ends:\n{kept}" if kept else ""
