@@ -66,13 +66,15 @@ def copy(
     if save:
         _check_file(save, ends, force)
     plan = plan_copy(ends, request, lambda note: say(redact(note)))
-    # Each run would do this, and each would report the same error.
-    ledger_for(plan.config, ends.destination).migrate()
+    _create_ledger(plan.config, ends.destination)
     say(f"Copying into {names.counted(len(plan.tables), 'table')}: {names.listing(plan.tables)}.")
     options = DispatchOptions(force_local=True, as_json=as_json, concurrency=concurrency)
     code = _run_all(plan.config, Request("", mode=SyncMode.MASS, force=force, recreates=recreate), options)
     if code == Exit.FAILED and plan.has_old_tables and not recreate:
         say("A table that exists keeps its column types. If they do not fit the source any more, pass --recreate.")
+    if code == Exit.BUSY:
+        lease = plan.config.settings.lease_seconds
+        say(f"Copy again once the other run has ended. One that was killed holds its table for {lease:g} s.")
     if save:
         _save(plan, save, force, is_copied=code == Exit.DONE)
     elif code == Exit.FAILED:
@@ -82,6 +84,15 @@ def copy(
     if plan.unreadable:
         raise SyncError(f"The copy lacks what cannot be read: {names.listing(plan.unreadable)}.")
     raise typer.Exit(code)
+
+
+def _create_ledger(config: Config, destination: str) -> None:
+    """Each run would do this, and each would report the same error."""
+    try:
+        ledger_for(config, destination).migrate()
+    except SyncError:
+        say("A copy records its runs in a ledger in DESTINATION, so that login must be allowed to create tables.")
+        raise
 
 
 def _run_all(config: Config, request: Request, options: DispatchOptions) -> int:
