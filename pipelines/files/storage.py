@@ -30,6 +30,11 @@ def place(config: Config, address: str, label: str) -> StoragePath:
     protocol, separator, _ = url.partition("://")
     if not separator:
         return StoragePath(fsspec.filesystem("file"), os.path.normpath(config.folder / Path(url).expanduser()))
+    if protocol in ("sftp", "ssh"):
+        # fsspec would send the password to a server with any host key.
+        raise ConfigError(
+            f"{label}: files are not read in place over SFTP. Download the file first, or have a feed fetch it."
+        )
     written = config.storage.options.get(protocol, {})
     options = read_together(
         lambda: _expanded(written, f"storage.options.{protocol}", config.folder),

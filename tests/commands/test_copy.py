@@ -271,6 +271,7 @@ def test_each_secret_in_a_files_url_becomes_a_variable(address, written, sent, m
         ("a.csv", "mysql://ann:hunter2@127.0.0.1/db", {}, "can be a source only"),
         ("postgress://ann:hunter2@127.0.0.1/db", "out.db", {}, "begins with postgress://"),
         ("postgres://ann:hunter2@x@127.0.0.1/db", "out.db", {}, "written %40"),
+        ("sftp://ann:hunter2@127.0.0.1/a.csv", "out.db", {}, "have a feed fetch it"),
         ("a.csv", "out.db", {"schemas": ["s"]}, "--schema is for a database"),
         ("a.csv", "out.db", {"tables": ["t"]}, "choose among tables or sheets"),
         ("a.csv", "out.db", {"to_schema": "s"}, "has no schemas"),

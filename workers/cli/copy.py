@@ -70,11 +70,7 @@ def copy(
     say(f"Copying into {names.counted(len(plan.tables), 'table')}: {names.listing(plan.tables)}.")
     options = DispatchOptions(force_local=True, as_json=as_json, concurrency=concurrency)
     code = _run_all(plan.config, Request("", mode=SyncMode.MASS, force=force, recreates=recreate), options)
-    if code == Exit.FAILED and plan.has_old_tables and not recreate:
-        say("A table that exists keeps its column types. If they do not fit the source any more, pass --recreate.")
-    if code == Exit.BUSY:
-        lease = plan.config.settings.lease_seconds
-        say(f"Copy again once the other run has ended. One that was killed holds its table for {lease:g} s.")
+    _advise(plan, code, has_recreated=recreate)
     if save:
         _save(plan, save, force, is_copied=code == Exit.DONE)
     elif code == Exit.FAILED:
@@ -101,6 +97,15 @@ def _run_all(config: Config, request: Request, options: DispatchOptions) -> int:
         dispatch(config, requests_for(config, request, entries), options)
     except typer.Exit as ended:
         return ended.exit_code
+
+
+def _advise(plan: CopyPlan, code: int, *, has_recreated: bool) -> None:
+    """A run's own error gives the remedy for a config, and does not know what `copy` offers."""
+    if code == Exit.BUSY:
+        lease = plan.config.settings.lease_seconds
+        say(f"Copy again once the other run has ended. One that was killed holds its table for {lease:g} s.")
+    elif code == Exit.FAILED and plan.has_old_tables and not has_recreated:
+        say("A table that exists keeps its column types. If they do not fit the source any more, pass --recreate.")
 
 
 def _check_file(path: Path, ends: Ends, force: bool) -> None:
