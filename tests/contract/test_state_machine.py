@@ -66,7 +66,7 @@ def test_every_mode_has_an_operation(project):
         archives={"archive": {"process": "ingest"}},
     )
     config = project.loaded()
-    assert set(OPERATIONS) == {*EVERY_MODE, "group"}
+    assert set(OPERATIONS) == {*EVERY_MODE, "group", "hook"}
     for mode in EVERY_MODE:
         spec = spec_for(config, Request(mode if mode in config.entries else "Orders", mode))
         assert spec.mode == mode
