@@ -1,7 +1,7 @@
 """The typed config. Attribute docstrings become the descriptions in the JSON Schema."""
 
 from datetime import timedelta
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
@@ -19,13 +19,14 @@ from pipelines.config.base import (
 from pipelines.config.changes import AnyChanges
 from pipelines.config.checks import TableChecks
 from pipelines.config.default_modes import with_default_modes
+from pipelines.config.files import FileConfig
 from pipelines.config.hooks import Hooks
 from pipelines.config.indexes import IndexEntry
 from pipelines.config.modes import CheckMode, Mode, SyncMode
 from pipelines.config.schedule import Hours, ScheduleConfig, SyncSchedules
 from pipelines.config.sources import FILES, AnySource, Condition, QueryConfig, SourceConfig
 from pipelines.config.table_query import TableQuery
-from pipelines.config.transformers import IMPORT_PATH, TransformerConfig
+from pipelines.config.transformers import IMPORT_PATH, ProtectingConfig, TransformerConfig
 
 BUILT_IN = "builtin"
 Classifier = Annotated[str, written_as(f"{BUILT_IN}|{IMPORT_PATH}", f'"{BUILT_IN}" or module:function')]
@@ -274,6 +275,17 @@ class TableEntry(Entry):
     post_scripts: list[Script] = []
     checks: TableChecks = []
     """Rules that the table must meet, as it would be published."""
+
+    @model_validator(mode="after")
+    def _keep_only_keys_of_protected_files(self) -> Self:
+        """In a row whose cells have shifted, a protected value stands in another column, where it may not fit."""
+        file = getattr(self, "file", None) or getattr(self, "source", None)
+        can_shift = isinstance(file, FileConfig) and file.format not in ("parquet", "jsonl")
+        protects = any(isinstance(step, ProtectingConfig) for step in self.transformers)
+        if can_shift and protects and "keep_rejected" not in self.model_fields_set:
+            # The model is frozen, and the key must stay unset.
+            self.__dict__["keep_rejected"] = "keys"
+        return self
 
     @property
     def destination_connection(self) -> str:

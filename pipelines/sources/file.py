@@ -1,5 +1,6 @@
 """Reads a set of files as one table."""
 
+import re
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
@@ -233,8 +234,14 @@ def _hiding_data(header: Sequence[str], expected: Sequence[str]) -> Iterator[Non
         yield
     except BadFileError as error:
         if is_hiding() and set(map(loose_name, header)).isdisjoint(map(loose_name, expected)):
-            known = {*map(loose_name, [*expected, *FileConfig.model_fields]), "\\t"}
-            error.args = (up_to_unknown_quote(str(error), lambda text: len(text) <= 1 or loose_name(text) in known),)
+            known = {*map(loose_name, [*expected, *FileConfig.model_fields, "utf-16"]), "\\t"}
+
+            def is_known(text: str) -> bool:
+                # The advice for a repeated name numbers it, and gives its position.
+                unnumbered = re.sub(r"_\d{1,2}$|^\d{1,2}$", "", text)
+                return len(unnumbered) <= 1 or not known.isdisjoint(map(loose_name, (text, unnumbered)))
+
+            error.args = (up_to_unknown_quote(str(error), is_known),)
         raise
 
 

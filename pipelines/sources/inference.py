@@ -77,6 +77,7 @@ class ColumnInference:
     def __init__(self, config: ValuesConfig, expected: ExpectedColumns, *, inferring: bool = True) -> None:
         """Without `inferring`, a column of no known type is text, and known types keep their sizes."""
         self._config, self._expected, self._inferring = config, expected, inferring
+        self._protected = expected.protected
         self._wanted: dict[str, WantedColumn | None] = {}
         self._evidence: dict[str, TypeEvidence] = {}
         self._with_typed_cells: set[str] = set()
@@ -208,6 +209,7 @@ class ColumnInference:
             doubts_zeros=not mark.is_own and (has_bare or had_bare),
             has_typed_cells=kind in NUMBERS and name in self._with_typed_cells,
             allows_exponents=_allows_exponents(kind, wanted),
+            is_protected=bool(self._expected.find(name, self._protected)),
         )
         if kind in (Kind.OTHER, Kind.ANY) or (wanted and wanted.as_text and self._inferring):
             return Column(name, ColumnType(Kind.TEXT, spelling=text_format), not required, name)

@@ -58,7 +58,8 @@ class Chain:
             self.transformers.append(transformer)
         # These columns hold what a later hash or mask replaces: a set for each step's input, then the output's.
         self.protected = self._trace_protected()
-        self.key_checks = tuple(one.key_check for one in self.transformers if isinstance(one, Hash))
+        self.hashes = [one for one in self.transformers if isinstance(one, Hash)]
+        self.key_checks = tuple(one.key_check for one in self.hashes)
         storable = self.storable([column.name for column in self.output])
         for index, transformer in enumerate(self.transformers):
             if isinstance(transformer, Lookup):

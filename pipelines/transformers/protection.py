@@ -1,5 +1,6 @@
 """`hash` and `mask`. `Chain.protected` names the columns whose values they keep out of the destination."""
 
+import hashlib
 import hmac
 from collections.abc import Sequence
 from pathlib import Path
@@ -54,7 +55,8 @@ class Protector(EachColumn):
 class Hash(Protector):
     def __init__(self, config: HashConfig, columns: Sequence[Column], folder: Path) -> None:
         key = key_of(config.key, folder)
-        self._keyed = hmac.new(key.encode(), digestmod="sha256")
+        self._key = key.encode()
+        self._keyed = hmac.new(self._key, digestmod="sha256")
         self.key_check = check_value(key)
         super().__init__(config, columns)
 
@@ -71,6 +73,10 @@ class Hash(Protector):
         digest = self._keyed.copy()
         digest.update(value)
         return digest.hexdigest()
+
+    def keystream(self, nonce: bytes, size: int) -> bytes:
+        """Gives bytes that only the key's holder can work out. With SHA-512, no hash in a table tells of them."""
+        return hashlib.shake_256(hmac.digest(self._key, nonce, "sha512")).digest(size)
 
 
 @implements(MaskConfig)

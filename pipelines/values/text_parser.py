@@ -53,6 +53,8 @@ def signed(text: pa.Array) -> pa.Array:
 
 def typed_as_text(text: pa.Array, text_format: TextFormat) -> pa.Array:
     """Writes true numbers and dates so that `read` gives them back."""
+    if text_format.is_protected and text_format.kind is Kind.TEXT:
+        return pc.replace_substring_regex(text, r"^(-?\d+)(?:(\.\d*[1-9])0+|\.0+)$| 00:00:00$", r"\1\2")
     if text_format.kind in DATES:
         if _has_day_after_year(text_format):
             return pc.replace_substring_regex(text, r"^(\d{4})-(\d\d)-(\d\d)", r"\1-\3-\2")

@@ -53,6 +53,8 @@ class TextFormat:
     allows_exponents: bool = True
     # These texts mean NULL. They are given only for rows that were read before the setting was.
     null_values: tuple[str, ...] = ()
+    # The column goes to hash or mask, which must get a true number or date in the form that a database's has.
+    is_protected: bool = False
 
 
 @dataclass(frozen=True)

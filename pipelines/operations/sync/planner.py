@@ -30,7 +30,12 @@ from pipelines.operations.sync.lookups import LookupTables
 from pipelines.operations.sync.not_null import never_null, set_by_other_pipelines
 from pipelines.operations.sync.nulled import columns_in_conditions
 from pipelines.operations.sync.plan import FromSource, Plan, PlannedRows, TableLoad, serialized
-from pipelines.operations.sync.protection import refuse_protected_cursor, refuse_protected_key, refuse_stored_column
+from pipelines.operations.sync.protection import (
+    refuse_clear_new_columns,
+    refuse_protected_cursor,
+    refuse_protected_key,
+    refuse_stored_column,
+)
 from pipelines.operations.sync.relay import relayed_if_possible
 from pipelines.operations.sync.schema_changes import SchemaComparison, SchemaFindings, record_findings
 from pipelines.operations.sync.scope import Scope
@@ -158,6 +163,7 @@ class Planner:
             filled = set() if mapper.table else never_null(self.config, spec, scope, source, columns, chain_of)
             mapping = mapper.mapping(never_null=filled)
             refuse_protected_key(mapping, chain)
+            refuse_clear_new_columns(spec, mapping, chain)
             mapping = replace(mapping, in_conditions=columns_in_conditions(spec, mapping, engine.syntax))
             flag = spec.flag_column if spec.changes and spec.pipeline.finds_deletes else None
             mapping = with_flag(session, mapping, flag)

@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from pipelines.common import names
+from pipelines.common.hiding import is_hiding
 from pipelines.config.config import Config
 from pipelines.config.lifecycle import Area, ExportConfig
 from pipelines.config.models import DestinationConfig
@@ -47,7 +48,7 @@ from pipelines.runs.operation import Begin, ChunkResult, PlanResult, PublishResu
 from pipelines.runs.request import RunSpec
 
 _LINES_WORTH_A_PROCESS = 500_000
-_NO_REJECTS = RejectRules(0, "A file of records is applied whole or not at all")
+_ALL_OR_NOTHING = "A file of records is applied whole or not at all"
 
 
 class RecordIngest(Ingest):
@@ -107,7 +108,7 @@ class RecordIngest(Ingest):
         with attempt.ledger.reading() as tx:
             file = record_file(attempt.config, self.feed, tx.ledger.files.get(str(attempt.run.file_id)))
         source = RecordSource(file, record_type, self.feed.records[record_type])
-        return stage(attempt, begin, load, source, None, DEFAULT_BATCH_ROWS, _NO_REJECTS)
+        return stage(attempt, begin, load, source, None, DEFAULT_BATCH_ROWS, _no_rejects())
 
     def publish(self, attempt: Attempt, begin: Begin) -> PublishResult:
         tx = begin()
@@ -200,3 +201,8 @@ def export_latest(attempt: Attempt, feed: RecordFeedConfig, *, again: bool = Fal
     with attempt.fenced() as tx:
         tx.ledger.files.change(file, details=file.details | {"exported": True})
         report(tx, attempt.run.id, notes=written)
+
+
+def _no_rejects() -> RejectRules:
+    """In a record whose fields have shifted, any field may hold a protected value."""
+    return RejectRules(0, _ALL_OR_NOTHING, keys_only=is_hiding())

@@ -143,7 +143,7 @@ class Checksum(ChangeMethod):
             attempt.reads_from(source)
             keys = SourceKeys(attempt, load, source.engine)
             hasher = Hasher(source.reader, load.source_columns, keys.columns, key_range)
-            difference = _compare(attempt, hasher, stored)
+            difference = _compare(attempt, hasher, stored, keys)
             if difference is None:
                 return ChunkResult(rows_staged=0)
             update = RangeUpdate(attempt, stored, difference, keys, spill)
@@ -206,7 +206,7 @@ class Checksum(ChangeMethod):
         for stored, key_range in Ranges.of(plan.scope.position).with_key_ranges():
             attempt.check()
             hasher = Hasher(source.reader, plan.main.source_columns, keys.columns, key_range)
-            if difference := _compare(attempt, hasher, stored):
+            if difference := _compare(attempt, hasher, stored, keys):
                 yield from hasher.read(difference, self.spec.entry.batch_rows)
                 for number in range(len(stored.key_pages)):
                     with attempt.ledger.reading() as tx:
@@ -232,15 +232,15 @@ def _signature(load: TableLoad, key: Sequence[Column], hasher: Hasher) -> str:
     """Another type of key would sort, and be stored, in another way."""
     columns, key_types = [one.name for one in load.source_columns], [(one.name, str(one.type)) for one in key]
     parts = (columns, key_types, sorted(load.mapping.key), hasher.row.value, hasher.key.value, hasher.key.remainder)
-    return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(parts + load.key_checks).encode()).hexdigest()[:16]
 
 
-def _compare(attempt: Attempt, hasher: Hasher, stored: StoredRange) -> Difference | None:
+def _compare(attempt: Attempt, hasher: Hasher, stored: StoredRange, keys: SourceKeys) -> Difference | None:
     with attempt.step(_HASH_STEP) as step:
         if stored.buckets is None:
             return Difference(hasher.new_buckets())
         with attempt.ledger.reading() as tx:
-            sums = stored_sums(tx, stored)
+            sums = stored_sums(tx, stored, keys.hash)
         difference = hasher.compare(stored.buckets, sums)
         step.rows = hasher.rows_hashed
     return difference

@@ -1,6 +1,7 @@
 """Stores the sums and the source keys of a range, and finds the keys that are gone. It holds one page at a time."""
 
 import os
+import struct
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -16,8 +17,10 @@ from pipelines.operations.sync.changes.checksum_buckets import BUCKET, HASH, Dif
 from pipelines.operations.sync.changes.checksum_ranges import StoredRange
 from pipelines.operations.sync.changes.keys import SourceKeys
 from pipelines.runs.attempt import Attempt
+from pipelines.transformers.protection import Hash
 
 _SUMS = pa.schema([("bucket", pa.int64()), ("rows", pa.int64()), ("total", pa.uint64())])
+_NONCE = b"nonce"
 # It holds any sum of hashes, with or without a sign.
 _WIDE = pa.decimal128(38, 0)
 
@@ -32,15 +35,27 @@ def _content(tx: Transaction, page: str) -> bytes:
     return content
 
 
-def stored_sums(tx: Transaction, stored: StoredRange) -> Sums:
-    columns = unpacked(_content(tx, str(stored.pages[0]))).to_pydict().values()
-    return {bucket: Sum(rows, total) for bucket, rows, total in zip(*columns, strict=True)}
+def stored_sums(tx: Transaction, stored: StoredRange, cipher: Hash | None) -> Sums:
+    page = unpacked(_content(tx, str(stored.pages[0])))
+    buckets, rows, totals = page.to_pydict().values()
+    if cipher:
+        totals = _xor(totals, cipher, page.schema.metadata[_NONCE])
+    return dict(zip(buckets, map(Sum, rows, totals), strict=True))
 
 
-def _packed_sums(sums: Sums) -> bytes:
-    ordered = sorted(sums)
-    columns = [ordered, [sums[bucket].rows for bucket in ordered], [sums[bucket].total for bucket in ordered]]
-    return packed(pa.table(columns, schema=_SUMS))
+def _packed_sums(sums: Sums, cipher: Hash | None) -> bytes:
+    """The source sums hashes of clear values. Unless they are encrypted, guesses could be tested against them."""
+    ordered, schema = sorted(sums), _SUMS
+    totals = [sums[bucket].total for bucket in ordered]
+    if cipher:
+        nonce = os.urandom(16)
+        totals, schema = _xor(totals, cipher, nonce), _SUMS.with_metadata({_NONCE: nonce})
+    return packed(pa.table([ordered, [sums[bucket].rows for bucket in ordered], totals], schema=schema))
+
+
+def _xor(totals: Sequence[int], cipher: Hash, nonce: bytes) -> list[int]:
+    pads = struct.iter_unpack("<Q", cipher.keystream(nonce, 8 * len(totals)))
+    return [total ^ pad for total, (pad,) in zip(totals, pads, strict=True)]
 
 
 def _by_types(tables: Iterable[pa.Table]) -> Keys:
@@ -174,7 +189,8 @@ class RangeUpdate:
 
     def store(self, tx: Transaction) -> StoredRange:
         self._keys.record_removed(tx, _named(self._replace_pages(tx), self._keys))
-        pages = (tx.ledger.checksum_pages.add(self._attempt.run.id, _packed_sums(self._sums)), *self._key_pages)
+        sums = _packed_sums(self._sums, self._keys.hash)
+        pages = (tx.ledger.checksum_pages.add(self._attempt.run.id, sums), *self._key_pages)
         return replace(self._stored, rows=rows_in(self._sums), buckets=self._difference.buckets, pages=pages)
 
     def _replace_pages(self, tx: Transaction) -> Iterator[pa.Table]:

@@ -70,6 +70,8 @@ class SourceKeys:
         self._attempt, self._decoder, folder = attempt, decoder, attempt.config.folder
         chain = planned_chain(attempt, load)
         self.columns = source_key(load, chain)
+        # Its key encrypts the sums that checksum stores.
+        self.hash = chain.hashes[0] if chain.hashes else None
         self._functions = [step.function for step in load.transformer_configs if isinstance(step, PythonConfig)]
         # A function may leave a row out, so a row that the source still has may be gone from the table.
         self.may_leave_rows_out = bool(self._functions)
