@@ -400,7 +400,6 @@ BAD_FILES = {
     "a renamed column.csv": "id,social\n2,canary-two\n",
     "a field too many.csv": "id,ssn\n2,x\n3,canary-two,x\n",
     "a shifted row.csv": "id,ssn\n2,x\ncanary-two,\n4,y\n",
-    "a copied column.csv": "id,ssn,old_ssn\n2,x,canary-two\n",
     "a bad value beside it.csv": "id,ssn\n2,x\nthree,canary-two\n4,y\n",
     "a renamed key.jsonl": '{"id": 2, "social": "canary-two"}\n',
     "cut off.jsonl": '{"id": 2, "ssn": "canary-two\n',

@@ -66,6 +66,7 @@ def test_a_person_has_one_hash_in_every_source(tmp_path, new_database, source):
     assert tablesync(tmp_path, "verify", "Orders", "--local")
 
 
+@pytest.mark.slow
 def test_numbers_and_dates_of_files_have_the_hashes_of_a_database(feed):
     book, content = openpyxl.Workbook(), io.BytesIO()
     values = [datetime(1980, 2, 3), date(1980, 2, 3), datetime(1980, 2, 3, 4, 5), 120, 12.5, "12.50"]
@@ -154,6 +155,22 @@ def test_a_renamed_column_is_not_added_in_the_clear(people):
     people.pipeline(query="SELECT id, status, ssn, old_ssn, grade FROM orders", **adding)
     people.sync()
     assert rows_of(people.destination, "orders", "id, old_ssn, grade")[0] == (1, hashed("canary-one"), 7)
+
+
+@pytest.mark.slow
+def test_a_file_with_a_new_column_waits_until_the_config_names_it(feed):
+    feed.change(feeds={"staff": {"destination": {"onNewColumn": "add"}}})
+    feed.put("1.csv", "id,ssn\n1,canary-one\n")
+    feed.succeed("staff")
+    feed.put("2.csv", "id,ssn,old_ssn,grade\n2,,canary-two,7\n")
+    assert 'does not add "old_ssn", "grade"' in feed.fail("staff")
+    named = {"transformers": [HASH | {"columns": ["ssn", "old_ssn"]}], "file": {"columns": {"grade": "integer"}}}
+    feed.change(feeds={"staff": named})
+    assert "protected columns changed" in feed.fail("staff")
+    feed.change(feeds={"staff": {"transformers": [HASH, {"type": "drop", "columns": "old_ssn"}]}})
+    feed.succeed("staff")
+    assert rows_of(feed.database, "staff") == [(1, hashed("canary-one"), None), (2, None, 7)]
+    assert tables_with(feed.database, "canary") == set()
 
 
 @on_both

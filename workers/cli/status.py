@@ -205,7 +205,8 @@ def rejects(
             show_json(run | {"column": reject.column_name, "reason": reject.reason, "key": reject.row_key, "row": row})
         else:
             member = f"{reject.pipeline}: " if pipeline in config.groups else ""
-            show(f"{member}{describe_key(reject.row_key or row)}: {reject.reason}.")
+            key = describe_key(reject.row_key or row)
+            show(f"{member}{key and f'{key}: '}{reject.reason}.")
     common.say_if_limited(len(found), limit)
 
 
