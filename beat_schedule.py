@@ -16,7 +16,8 @@ from celery.schedules import BaseSchedule, schedstate
 
 from pipelines.config.config import Config
 from pipelines.config.schedule import ScheduleConfig
-from pipelines.runs.scheduler import blackout_until, plausible_slots
+from pipelines.runs.dispatch import blackout_until
+from pipelines.runs.scheduler import plausible_slots
 from tasks import broker, presence
 from tasks.messages import BROKER_ERRORS, SYNC_TABLE, entry_name, handled_slots
 from tasks.sync import watched_config

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 from pipelines.ledger.runs import Status
 
+NO_PERIOD_SELECTS = "that no period selects."
+
 
 class PeriodLength(StrEnum):
     DAY = "day"
@@ -57,13 +59,15 @@ class Backfill:
     start: date
     end: date
     step: PeriodLength
-    # The table needs a first load, and the schedule leaves that to backfills.
+    # The table needs a first load, and the schedule leaves that to backfills and loads only recent rows.
     is_first_load: bool = False
     loaded: tuple[LoadedPeriod, ...] = ()
     # The periods were loaded under this definition, into this generation of the table.
     fingerprint: dict[str, str] = field(default_factory=dict)
     generation: int = 0
     anchor: Anchor | None = None
+    # The incremental loads beside a first load have read the recent rows up to this moment.
+    followed_until: datetime | None = None
     # These periods changed in the source after they were loaded, so they are read once more.
     again: tuple[Period, ...] = ()
     # These count over all periods since these dates were first asked for.
@@ -124,7 +128,7 @@ class Backfill:
     def on_complete_table(self) -> "Backfill":
         """Every run reads the pipeline's state, so only the outline of the periods is kept from here on."""
         loaded = tuple(map(LoadedPeriod, self.covered))
-        return replace(self, is_first_load=False, anchor=None, again=(), lacks=None, loaded=loaded)
+        return replace(self, is_first_load=False, anchor=None, followed_until=None, again=(), lacks=None, loaded=loaded)
 
     def superseded(self) -> "Backfill":
         """Something else has made the table complete, so a first load that had stopped has nothing left to do."""
@@ -137,6 +141,13 @@ class Backfill:
         """One that is cancelled before it has loaded anything gives the first load back to the schedule."""
         is_withdrawn = status == Status.CANCELLED and not self.loaded
         return replace(self, stopped=status, error=error, is_first_load=self.is_first_load and not is_withdrawn)
+
+    def remedy(self, pipeline: str) -> str:
+        """Says how to finish a first load."""
+        sync = f"`tablesync sync {pipeline}` to read every row in one run."
+        if not (self.is_finished and self.lacks):
+            return f"Go on with `{self.command(pipeline)}`, or run {sync}"
+        return f"Run {sync}" if self.lacks.endswith(NO_PERIOD_SELECTS) else f"Backfill those dates too, or run {sync}"
 
     def command(self, pipeline: str) -> str:
         return f"tablesync backfill {pipeline} --from {self.start} --to {self.end} --step {self.step}"

@@ -45,7 +45,8 @@ class BackfillStatus:
     @property
     def why_incomplete(self) -> str:
         """A failure is a problem of its own, which has the details."""
-        return f"It needs a first load, and its schedule waits for that.{'' if self.has_failed else f' {self.text}'}"
+        need = "It needs a first load. Until then, its schedule loads only recent rows."
+        return need if self.has_failed else f"{need} {self.text}"
 
     @property
     def advice(self) -> str:
@@ -54,10 +55,9 @@ class BackfillStatus:
             return ""
         if self.has_failed:
             return f"Fix the cause, then go on with `{command}`, or `tablesync retry {self.pipeline}`."
-        go_on = "Backfill those dates too" if self.state == "finished" else f"Go on with `{command}`"
         if self.backfill.is_first_load:
-            return f"{go_on}, or run `tablesync sync {self.pipeline}` to read every row in one run."
-        return "" if self.state == "finished" else f"{go_on}."
+            return self.backfill.remedy(self.pipeline)
+        return "" if self.state == "finished" else f"Go on with `{command}`."
 
     def report(self) -> dict[str, Any]:
         backfill = self.backfill

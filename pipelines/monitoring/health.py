@@ -15,8 +15,8 @@ from pipelines.monitoring.reports import duration, summary
 from pipelines.monitoring.status import statuses, whole_groups
 from pipelines.monitoring.table_status import TableStatus
 from pipelines.operations.sync.completeness import advice
+from pipelines.runs.dispatch import blackout_until
 from pipelines.runs.request import Cause
-from pipelines.runs.scheduler import blackout_until
 
 # A load may take this long after its slot, or one interval if that is less, before its table is stale.
 _USUAL_GRACE = timedelta(minutes=15)

@@ -31,10 +31,11 @@ from pipelines.operations.sync.completeness import (
     why_periods_are_lost,
 )
 from pipelines.operations.sync.fingerprint import fingerprint_of
+from pipelines.runs.dispatch import blackout_until
 from pipelines.runs.hooks import FailedHooks, loads_of
 from pipelines.runs.owners import owners_on, record_tables_of, tables_of, with_members
 from pipelines.runs.request import Cause
-from pipelines.runs.scheduler import blackout_until, is_plausible, plausible_slots
+from pipelines.runs.scheduler import is_plausible, plausible_slots
 
 _LOCK_WAIT_SECONDS = 0.25
 

@@ -76,7 +76,7 @@ class TableStatus:
 
     @property
     def first_load(self) -> BackfillStatus | None:
-        """Gives its backfill if the schedule waits for that."""
+        """Gives its backfill if the first load is left to that."""
         return self.backfill if self.backfill and self.backfill.backfill.is_first_load else None
 
     @property

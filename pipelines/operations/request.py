@@ -56,6 +56,8 @@ class Request(RunRequest):
     only: tuple[str, ...] = ()
     # The run's plan sets this. Nobody asks for it.
     catch_up: CatchUp | None = None
+    # The plan sets this too, with `min_date`. The run reads only recent rows, and a backfill brings the others.
+    beside_backfill: bool = False
     # The run is that of a member, within a run of this group.
     group: str | None = None
     # The publish drops the table, and creates it with the columns that the source has today.
@@ -85,8 +87,8 @@ def spec_for(config: Config, request: Request) -> RunSpec:
     """Raises UsageError for a request that cannot work."""
     name, entry = request.table, config.entries[request.table]
     if isinstance(entry, PipelineConfig):
-        # A backfill was checked when it was started, and its periods never purge.
-        if request.cause is not Cause.BACKFILL:
+        # A backfill was checked when it was started. Neither its periods nor the runs beside it purge.
+        if not (request.cause is Cause.BACKFILL or request.beside_backfill):
             _check_pipeline_request(config, request, entry)
     elif isinstance(entry, GroupConfig):
         _check_group_request(config, request)

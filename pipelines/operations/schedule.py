@@ -71,18 +71,21 @@ class _ModeScheduler(Scheduler):
 
     def submit_load(self, parent_runs: list[Run]) -> list[Run]:
         entry = self._entry
-        if self._is_left_to_backfill:
-            self.take_due_slots(self.config.own_schedules(self.pipeline))
-            return []
         has_checks = bool(self._schedules_in(*CheckMode))
-        # There is nothing to check before the first full load, so any schedule starts with that.
-        modes = [*SyncMode, *CheckMode] if has_checks and not self._is_loaded else [*SyncMode]
-        due = self._take_owed_slots(self._schedules_in(*modes))
+        if self._is_left_to_backfill:
+            # A full load or a check would read everything, which the backfill is there to avoid.
+            taken = self.take_due_slots(self.config.own_schedules(self.pipeline))
+            due = {name: slot for name, slot in taken.items() if entry.schedule[name].mode is SyncMode.INCREMENTAL}
+        else:
+            # There is nothing to check before the first full load, so any schedule starts with that.
+            modes = [*SyncMode, *CheckMode] if has_checks and not self._is_loaded else [*SyncMode]
+            due = self._take_owed_slots(self._schedules_in(*modes))
         if not due:
             return []
         name = max(due, key=lambda name: _reach(entry, entry.schedule[name]))
         schedule = entry.schedule[name]
-        mode = SyncMode(str(schedule.mode)) if self._is_loaded else self._first_mode(schedule)
+        needs_no_first_load = self._is_left_to_backfill or self._is_loaded
+        mode = SyncMode(str(schedule.mode)) if needs_no_first_load else self._first_mode(schedule)
         # The next hourly run covers a skipped one. Nothing would cover a full load, or one that looks further back.
         cannot_be_made_up = mode is SyncMode.MASS or schedule.min_dt_offset is not None
         # Pipelines that share a table and a schedule meet at every slot, and the same one could always lose.
@@ -140,7 +143,6 @@ class _ModeScheduler(Scheduler):
 
     @property
     def _is_left_to_backfill(self) -> bool:
-        """Any scheduled run would read everything, which is what the backfill is there to avoid."""
         return self.state.backfill is not None and self.state.backfill.is_first_load
 
     @cached_property

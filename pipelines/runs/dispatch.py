@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Protocol
 
 from pipelines.config.config import Config
+from pipelines.config.schedule import blackout_end
 from pipelines.ledger import Ledger, Transaction, ledger_for
 from pipelines.ledger.jobs import PLAN, Job, JobKind, JobStatus
 from pipelines.ledger.runs import Owner, Run, Stage, Status
@@ -61,6 +63,25 @@ def parent_failed(parent: Run) -> str:
     return f"It depends on {parent.pipeline}, whose run ended as {parent.status}."
 
 
+def blackout_until(config: Config, source: str, now: datetime) -> datetime | None:
+    return blackout_end(config.connection(source).blackout, now, config.timezone(source))
+
+
+def is_later_period(run: Run) -> bool:
+    """Nobody has started such a run by hand, so it obeys a pause and a blackout."""
+    return run.cause == Cause.BACKFILL and bool(run.request["request"]["follows"])
+
+
+def is_paused_period(tx: Transaction, run: Run) -> bool:
+    is_next = run.stage == Stage.WAITING and is_later_period(run)
+    return is_next and tx.ledger.states.get(run.pipeline, run.destination).paused
+
+
+def waits_for(request: RunRequest, holder: Run) -> bool:
+    """A backfill holds its table nearly all the time, so every run waits for the end of a period."""
+    return request.waits or holder.cause == Cause.BACKFILL
+
+
 def issue_messages(config: Config, tx: Transaction, run: Run) -> list[JobMessage]:
     """Marks the run's due jobs as sent, and gives their messages. Call it with the run locked.
 
@@ -78,15 +99,21 @@ def issue_messages(config: Config, tx: Transaction, run: Run) -> list[JobMessage
 def advance(config: Config, ledger: Ledger, run: Run) -> list[JobMessage]:
     """Gives the messages that are due for a run which no finishing job is about to move on."""
     with ledger.reading() as tx:
-        if not tx.ledger.jobs.due(run.id, tx.ledger.now(), 1):
+        now = tx.ledger.now()
+        if not tx.ledger.jobs.due(run.id, now, 1) or is_paused_period(tx, run):
             return []
-        is_held = run.stage == Stage.WAITING and tx.ledger.runs.rival(run) is not None
+        holder = tx.ledger.runs.rival(run) if run.stage == Stage.WAITING else None
     if run.stage == Stage.WAITING:
         request = RunRequest.of(run)
-        if (is_held and request.waits) or any(parent.is_running for parent in _parents(config, request)):
+        if (holder and waits_for(request, holder)) or any(parent.is_running for parent in _parents(config, request)):
             return []
     with ledger.transaction() as tx:
         locked = tx.ledger.runs.lock(run.id)
+        is_next_period = locked and locked.stage == Stage.WAITING and is_later_period(locked)
+        if is_next_period and (until := blackout_until(config, connections_of(run)[0], now)):
+            # It waits before it claims the table, which stays free for a sync by hand.
+            tx.ledger.jobs.update(tx.ledger.jobs.get(run.id, PLAN), status=JobStatus.PENDING, due_at=until)
+            return []
         return issue_messages(config, tx, locked) if locked else []
 
 
@@ -137,12 +164,12 @@ def starting(
         # Another delivery of the message may have ended or started the run.
         started = locked
         if locked and locked.stage == Stage.WAITING:
-            obstacle = _claim(tx, locked, lock_holder) if may_start else None
-            started = start_planning(tx, locked) if may_start and not obstacle else None
+            has_table, holder = _claim(tx, locked, lock_holder) if may_start else (False, None)
+            started = start_planning(tx, locked) if has_table else None
             if failed_parent:
                 end_run(tx, locked, Status.SKIPPED, parent_failed(failed_parent))
-            elif obstacle and not request.waits:
-                end_run(tx, locked, Status.SKIPPED, obstacle)
+            elif holder and not waits_for(request, holder):
+                end_run(tx, locked, Status.SKIPPED, held_by(holder))
             elif not started:
                 tx.ledger.jobs.update(tx.ledger.jobs.get(run.id, PLAN), status=JobStatus.PENDING)
         yield tx, started
@@ -173,15 +200,15 @@ def _failed_parent(run: Run, parents: list[Run]) -> Run | None:
     return next((one for one in parents if one.status not in harmless and one.pipeline != run.pipeline), None)
 
 
-def _claim(tx: Transaction, run: Run, lock_holder: str) -> str | None:
-    """Claims the table, or says who has it. A lock that has outlived its run counts for nothing."""
+def _claim(tx: Transaction, run: Run, lock_holder: str) -> tuple[bool, Run | None]:
+    """Says whether it has claimed the table, or else who has it. A lock that outlives its run counts for nothing."""
     rival = tx.ledger.runs.get(lock_holder) if lock_holder != run.id else None
     if rival and rival.is_running:
-        return held_by(rival)
+        return False, rival
     # It tries twice, because the holder may end between the failed claim and the look at who it is.
     for _ in range(2):
         if tx.ledger.runs.claim(run):
-            return None
+            return True, None
         if holder := tx.ledger.runs.rival(run):
-            return held_by(holder)
-    return f"Another run holds {run.destination}."
+            return False, holder
+    return False, None

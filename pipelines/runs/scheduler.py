@@ -5,10 +5,11 @@ from datetime import datetime, timedelta
 from functools import cached_property
 
 from pipelines.config.config import Config
-from pipelines.config.schedule import ScheduleConfig, blackout_end
+from pipelines.config.schedule import ScheduleConfig
 from pipelines.ledger import Transaction
 from pipelines.ledger.pipeline_state import PipelineState
 from pipelines.ledger.runs import Run, Status
+from pipelines.runs.dispatch import blackout_until
 from pipelines.runs.owners import ledger_of, owner_of, owners_on, tables_of, with_members
 from pipelines.runs.request import RunSpec
 from pipelines.runs.state import end_run
@@ -25,10 +26,6 @@ def is_plausible(slot: datetime, now: datetime) -> bool:
 def plausible_slots(slots: Mapping[str, datetime], now: datetime) -> dict[str, datetime]:
     """Leaves out the slots that were taken under a wrong clock, which would stop their schedules until then."""
     return {name: slot for name, slot in slots.items() if is_plausible(slot, now)}
-
-
-def blackout_until(config: Config, source: str, now: datetime) -> datetime | None:
-    return blackout_end(config.connection(source).blackout, now, config.timezone(source))
 
 
 def is_slot_taken(config: Config, pipeline: str, schedule: str, slot: datetime) -> bool:

@@ -171,6 +171,9 @@ def end_run(tx: Transaction, run: Run, status: Status, error: str | None = None)
 def _fire_hooks(tx: Transaction, run: Run) -> None:
     """A backfill fires them once, with its last run and for the changes of all its periods."""
     wanted = run.request.get(WANTED)
+    if run.request["request"].get("beside_backfill"):
+        # The table still lacks its history.
+        return
     if run.cause != Cause.BACKFILL:
         owe_hooks(tx, run, wanted)
     elif wanted and (backfill := tx.ledger.states.get(run.pipeline, run.destination).backfill):

@@ -10,7 +10,7 @@ from pipelines.ledger import Transaction
 from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import PLAN, Job
 from pipelines.ledger.runs import Run, Status
-from pipelines.runs.dispatch import held_by
+from pipelines.runs.dispatch import held_by, waits_for
 from pipelines.runs.owners import config_id, ledger_of
 from pipelines.runs.recovery import fail_stalled_runs
 from pipelines.runs.registry import operation_for
@@ -61,7 +61,7 @@ def add_run(config: Config, tx: Transaction, spec: RunSpec, run_id: str, *, loca
         tx.ledger.heartbeats.start(run.id, KEEPER, 0, config.settings.lease)
     holder = tx.ledger.runs.rival(run)
     # The skip is decided now, so that the answer does not wait for a free worker.
-    if holder and not request.waits and not request.after:
+    if holder and not waits_for(request, holder) and not request.after:
         return end_run(tx, run, Status.SKIPPED, held_by(holder))
     return run
 

@@ -1,16 +1,24 @@
 """A source table with a date, and what the tests of backfills do with it."""
 
-from datetime import date
+from contextlib import closing, contextmanager
+from datetime import UTC, date, datetime, timedelta
 
 from pipelines.ledger.backfill import Backfill, PeriodLength
 from pipelines.monitoring.health import table_health
 from pipelines.operations.request import spec_for
+from pipelines.operations.schedule import submit_due
 from pipelines.operations.sync.backfill.start import start_backfill
+from pipelines.runs.dispatch import advance
+from pipelines.runs.executor import execute_job
+from pipelines.runs.fault_points import Point
 from pipelines.runs.local import LocalRunner
-from pipelines.runs.submit import submit_run
+from pipelines.runs.owners import ledger_of
+from pipelines.runs.submit import new_run_id, submit_run
 from tests.contract.writing import rows_of
+from tests.support.points import listening
 
 CURSOR = {"changes": {"type": "cursor", "column": "changed"}}
+HOURLY = {"hourly": {"every": "01:00:00"}}
 HALF_OPEN = "changed >= :since AND changed < :until"
 # Two rows lie on boundaries of months.
 QUARTER = [
@@ -57,6 +65,17 @@ class History:
     def run(self, request):
         return LocalRunner(self.project.loaded(), [self.submit(request)], concurrency=1, processes=False).run()
 
+    def step(self, run):
+        """Carries out a run of one chunk, and gives it with the run that follows it, if any."""
+        config, ledger = self.project.loaded(), ledger_of(self.project.loaded(), "Orders")
+        messages = advance(config, ledger, run)
+        while messages:
+            outcome = execute_job(config, messages.pop())
+            run = outcome.run
+            messages += [message for message in outcome.messages if message.run_id == run.id]
+        with ledger.reading() as tx:
+            return run, run.next_run and tx.ledger.runs.get(run.next_run)
+
     def backfill(self, *dates, **options):
         runs = self.run(self.start(*dates, **options).request)
         assert {run.status for run in runs} == {"succeeded"}, runs[-1].error
@@ -73,3 +92,26 @@ class History:
 
     def problems(self):
         return {str(problem.kind): problem.text for problem in self.health().problems}
+
+
+@contextmanager
+def after_periods(count, action):
+    seen = []
+
+    def listen(point, *_):
+        if point is Point.AFTER_PUBLISH_COMMIT:
+            seen.append(len(seen) + 1 == count and [action()])
+
+    with listening(listen):
+        yield
+    assert any(seen), "The action failed, or was never reached"
+
+
+def run_on(database, sql):
+    """A listener is called in the thread of a job."""
+    with closing(database.reopened()) as own:
+        own.run(sql)
+
+
+def due(history, later=timedelta()):
+    return submit_due(history.project.loaded(), "Orders", new_run_id(), datetime.now(UTC) + later)

@@ -1,10 +1,12 @@
 """When a backfill makes a table complete, and what becomes of one that stops."""
 
-from contextlib import closing, contextmanager
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
+from pipelines.config.modes import CheckMode
+from pipelines.engines.source import Reader
+from pipelines.engines.sqlite.reader import SqliteReader
 from pipelines.errors import TableBusyError, UsageError
 from pipelines.operations.request import Request
 from pipelines.operations.retry import retry_request
@@ -16,37 +18,13 @@ from pipelines.runs.fault_points import Point
 from pipelines.runs.local import LocalRunner
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import new_run_id
-from tests.backfill.history import HALF_OPEN, QUARTER
+from tests.backfill.history import HALF_OPEN, HOURLY, QUARTER, after_periods, due, run_on
 from tests.changes.cursors import ago
 from tests.support.hooks import called, recorder
-from tests.support.points import listening, once_at
+from tests.support.points import once_at
 
 slow = pytest.mark.slow
-HOURLY = {"hourly": {"every": "01:00:00"}}
 COMMAND = "tablesync backfill Orders --from 2024-01-01 --to 2024-04-01 --step month"
-
-
-@contextmanager
-def after_periods(count, action):
-    seen = []
-
-    def listen(point, *_):
-        if point is Point.AFTER_PUBLISH_COMMIT:
-            seen.append(len(seen) + 1 == count and [action()])
-
-    with listening(listen):
-        yield
-    assert any(seen), "The action failed, or was never reached"
-
-
-def run_on(database, sql):
-    """A listener is called in the thread of a job."""
-    with closing(database.reopened()) as own:
-        own.run(sql)
-
-
-def due(history, later=timedelta()):
-    return submit_due(history.project.loaded(), "Orders", new_run_id(), datetime.now(UTC) + later)
 
 
 def fail_in_march(history, **settings):
@@ -89,7 +67,6 @@ def test_parts_stay_incomplete_until_they_add_up(new_history, engine, by):
     history.backfill("2024-02-01", "2024-03-01")
     assert history.ids() == [3, 4]
     assert "2 rows in the dates before 2024-02-01" in history.problems()["incomplete"]
-    assert due(history) == []
 
     history.backfill("2024-01-01", "2024-02-01", "year")
     assert "1 row in 2024-03-01 to" in history.problems()["incomplete"]
@@ -106,7 +83,7 @@ def test_rows_that_only_the_full_loads_query_gives_keep_the_table_incomplete(new
         syncModes={"mass": {"query": "SELECT * FROM orders"}, "incremental": {"minDtOffset": "-01:00:00"}}
     )
     history.backfill()
-    assert "1 row that no period selects" in history.problems()["incomplete"]
+    assert "1 row that no period selects. Run `tablesync sync Orders`" in history.problems()["incomplete"]
     history.project.sync("incremental")
     assert history.is_copy()
     assert not history.problems()
@@ -127,7 +104,6 @@ def test_a_failed_period_stops_it_and_retry_goes_on(new_history, engine):
     fail_in_march(history, schedule=HOURLY)
     assert COMMAND in history.problems()["failing"]
     assert history.health().status.report()["backfill"].items() >= {"state": "failed", "periodsDone": 2}.items()
-    assert due(history) == []
 
     runs = history.run(retry_request(history.project.loaded(), "Orders", local=True))
     assert runs[0].outcome["backfill"]["period"] == "2024-03-01 to 2024-04-01"
@@ -259,3 +235,32 @@ def test_the_runs_of_a_group_take_turns_with_the_periods_of_a_member(new_history
         following = tx.ledger.runs.get(period.next_run)
     runs = LocalRunner(config, [following, *submitted], processes=False).run()
     assert [run.pipeline for run in sorted(runs, key=lambda run: run.published_at)] == ["Sales", "Orders", "Orders"]
+
+
+def test_a_row_that_takes_anothers_place_is_found_where_the_source_cannot_hash(new_history, monkeypatch):
+    monkeypatch.setattr(SqliteReader, "row_hash", Reader.row_hash)
+    history = new_history()
+
+    def swap():
+        run_on(history.source, "UPDATE orders SET changed = '2024-01-15 00:00:00' WHERE id = 5")
+        run_on(history.source, "UPDATE orders SET changed = '2024-03-15 00:00:00' WHERE id = 1")
+
+    with after_periods(1, swap):
+        periods = [run.outcome["backfill"]["period"][:7] for run in history.backfill()]
+    assert periods[:-1] == ["2024-01", "2024-02", "2024-03", "2024-01"]
+    assert history.is_copy()
+    assert not history.problems()
+
+
+@slow
+def test_it_does_not_clear_an_extra_row_that_a_verify_has_found(new_history):
+    history = new_history()
+    history.project.sync()
+    history.source.run("DELETE FROM orders WHERE id = 1")
+    history.run(Request("Orders", CheckMode.VERIFY))
+    history.destination.run("CREATE TABLE copied AS SELECT * FROM orders WHERE id < 3")
+    history.destination.run("DROP TABLE orders")
+    history.destination.run("ALTER TABLE copied RENAME TO orders")
+    history.backfill()
+    assert not history.is_copy()
+    assert list(history.problems()) == ["differs"]

@@ -33,7 +33,6 @@ def test_it_outlives_its_command_a_worker_and_redis_and_shares_the_table(fleet, 
         os.kill(process, signal.SIGKILL)
         fleet.redis.client.flushall()
         gate.wait_for(3)
-        assert not scheduled()
         assert list(history.problems()) == ["incomplete"]
         history.source.run(f"UPDATE orders SET amount = 1, changed = '{ago(seconds=1)}' WHERE id = 1")
         again = fleet.command(*BACKFILL)

@@ -32,7 +32,7 @@ def backfill(
     name, length = config.entry(pipeline), PeriodLength(common.choice("--step", step, PeriodLength))
     asked = Backfill(_day(start, "--from"), _day(end, "--to"), length)
     options.check()
-    # A backfill that is recorded holds back the schedule, so Redis must answer first.
+    # A backfill that is recorded narrows the schedule's runs, so Redis must answer first.
     fleet = None if options.local else Fleet(config)
     try:
         started = start_backfill(config, name, asked, local=options.local, reload=reload)
@@ -43,7 +43,7 @@ def backfill(
         see_through(config, [busy.run], options, fleet)
     for note in started.notes:
         say(f"{name}: warning: {note}")
-    say(f"{name}: {_opening(started.backfill)}")
+    say(f"{name}: {_opening(name, started.backfill)}")
     if started.request:
         dispatch(config, [started.request], options)
     if as_json:
@@ -59,12 +59,12 @@ def _day(given: str, option: str) -> date:
     return moment.date()
 
 
-def _opening(backfill: Backfill) -> str:
+def _opening(name: str, backfill: Backfill) -> str:
     periods = f"{counted(len(backfill.periods), 'period')} from {backfill.start} to {backfill.end}"
     if backfill.is_finished:
-        lacks = f" The table stays incomplete. {backfill.lacks}" if backfill.lacks else ""
+        lacks = f" The table stays incomplete. {backfill.lacks} {backfill.remedy(name)}" if backfill.lacks else ""
         return f"Nothing is left to load of {periods}. Pass --reload to load them again.{lacks}"
     if backfill.periods_done:
         return f"Going on with {periods}: {backfill.periods_done:,} loaded already, {len(backfill.pending):,} to go."
-    first_load = " The table needs a first load, so its schedule waits." if backfill.is_first_load else ""
+    first_load = " Until the table is complete, a schedule loads only recent rows." if backfill.is_first_load else ""
     return f"Loading {periods}.{first_load}"

@@ -120,7 +120,9 @@ class ProgressDisplay:
                 report_run(run, self._as_json)
             return
         self.running[run.id] = progress
-        if progress.note and progress.note != self._notes.get(run.id) and not run.is_local:
+        # A local run logs its own failed attempts.
+        is_logged = run.is_local and progress.note and progress.note.endswith("Trying again.")
+        if progress.note and progress.note != self._notes.get(run.id) and not is_logged:
             say(f"{run.pipeline}: {progress.note}")
         self._notes[run.id] = progress.note or self._notes.get(run.id)
         if self._bars:

@@ -108,7 +108,8 @@ class Planner:
             # A standby does not have the latest changes yet, so the next run must look for them again.
             scope = replace(scope, watermark=(scope.watermark or scope.planned_at) - source.replication_lag())
             load, chain = self.table_load(spec, scope, source, source.columns())
-            if spec.is_period and load.mapping.creates and source.engine.loosely_typed:
+            is_a_part = spec.is_period or spec.request.beside_backfill
+            if is_a_part and load.mapping.creates and source.engine.loosely_typed:
                 load, chain = self.table_load(spec, scope, source, self._columns_of_every_period(spec, scope))
             split = split_source(spec, source, load.source_columns, chain)
             scope = replace(scope, warnings=(*scope.warnings, *source.warnings, *snapshot_warnings(spec, source)))

@@ -15,8 +15,9 @@ from pipelines.engines.catalog import TableName
 from pipelines.errors import ConfigError, SyncError
 from pipelines.ledger import Ledger
 from pipelines.ledger.pipeline_state import PipelineState
+from pipelines.ledger.runs import Owner
 from pipelines.operations.request import CatchUp
-from pipelines.operations.sync.backfill.stepping import Stepping, period_of, window_of
+from pipelines.operations.sync.backfill.stepping import Stepping, period_of, recent_start, window_of
 from pipelines.operations.sync.completeness import (
     Completeness,
     assess,
@@ -33,6 +34,7 @@ from pipelines.operations.sync.fingerprint import DATABASE, differences, fingerp
 from pipelines.operations.sync.known_schema import KnownSchema
 from pipelines.operations.sync.spec import LoadSpec, pipeline_spec, state_on
 from pipelines.runs.owners import config_id
+from pipelines.runs.request import Cause
 
 _IS_A_CATCH_UP = "This run is a catch-up, and reads everything that a full load would."
 
@@ -93,16 +95,18 @@ class _Findings:
     outside_fillers: list[str]
     # The table holds no row of this pipeline, so an append cannot duplicate one.
     can_append: bool
+    # The table's first load is left to a backfill, so an incremental load must not catch up.
+    is_left_to_backfill: bool
 
 
 def make_scope(config: Config, ledger: Ledger, asked: LoadSpec) -> tuple[LoadSpec, Scope]:
     """Gives the spec as the run must carry it out, which may be as a catch-up or a full load, and its scope."""
     found = _inspect(config, ledger, asked)
-    spec, warnings = _choose_load(asked, found)
+    zone = config.timezone(asked.source.connection)
+    spec, warnings = _choose_load(asked, found, zone)
     _refuse_purge(spec, found)
     _refuse_mixed_protection(spec, found)
     request, source = spec.request, spec.source
-    zone = config.timezone(source.connection)
     now = trusted_time(found.now)
     watermark = None if found.completeness.lost_every_row else unless_in_future(found.state.watermark, now)
     start = _window_start(spec, watermark, now, zone)
@@ -229,6 +233,11 @@ def _inspect(config: Config, ledger: Ledger, spec: LoadSpec) -> _Findings:
         # After its first publish, a pipeline's state is nearly always among those. The server may ignore letter case.
         state = next((one for one in writers if (one.key, one.destination) == (name, str(table.name))), None)
         state = state or (state_on(tx, spec, table.name) if has_ledger else PipelineState(name, name))
+        is_left_to_backfill = False
+        if state.backfill and state.backfill.is_first_load and not spec.request.group:
+            # Once the backfill has stopped, a sync by hand takes over from it.
+            causes = {run.cause for run in tx.ledger.runs.running(Owner(name, str(table.name)))}
+            is_left_to_backfill = bool(spec.request.schedule) or Cause.BACKFILL in causes
     outsiders = [
         other.pipeline
         for other in writers
@@ -238,10 +247,10 @@ def _inspect(config: Config, ledger: Ledger, spec: LoadSpec) -> _Findings:
     only_sharers_wrote = bool(writers) and {other.pipeline for other in writers} <= set(config.other_writers(name))
     filled_by_sharers = only_sharers_wrote and not state.has_published
     can_append = table.is_empty or completeness.lost_every_row or filled_by_sharers
-    return _Findings(now, state, table, fingerprint, completeness, outsiders, can_append)
+    return _Findings(now, state, table, fingerprint, completeness, outsiders, can_append, is_left_to_backfill)
 
 
-def _choose_load(spec: LoadSpec, found: _Findings) -> tuple[LoadSpec, list[str]]:
+def _choose_load(spec: LoadSpec, found: _Findings, zone: str) -> tuple[LoadSpec, list[str]]:
     """Turns an incremental run into a full load or a catch-up if the table needs one. Also gives the run's warnings."""
     if spec.is_check or spec.is_feed or spec.request.is_narrowed:
         return spec, []
@@ -251,6 +260,10 @@ def _choose_load(spec: LoadSpec, found: _Findings) -> tuple[LoadSpec, list[str]]
     spec = pipeline_spec(request, pipeline)
     if request.mode is SyncMode.MASS:
         return spec, _duplicate_warning(spec, found)
+    if found.is_left_to_backfill and found.state.backfill:
+        start = recent_start(pipeline, found.state.backfill.followed_until or found.now, spec.offset, zone)
+        warning = f"Its first load is left to a backfill, so this run reads only from {start:%Y-%m-%d %H:%M} on."
+        return pipeline_spec(replace(request, min_date=start, beside_backfill=True), pipeline), [warning]
     reason = completeness.missing or _why_changes_are_unknown(spec, found)
     must_rewrite_rows = False
     warnings = []

@@ -119,7 +119,10 @@ def pipeline_spec(request: Request, pipeline: PipelineConfig) -> LoadSpec:
     if request.cause is Cause.REPLAY:
         return _as_replay(spec, ever_purges=any(pipeline.mode(one).pre_purge for one in SyncMode))
     if spec.is_period:
-        return _as_period(spec)
+        merging = replace(_merging_a_part(spec), query=Stepping.of(pipeline).query)
+        return _without_least_row_count(merging) if request.max_date else merging
+    if request.beside_backfill:
+        return _without_least_row_count(_merging_a_part(spec))
     return _as_catch_up(spec, merges=request.catch_up.merges) if request.catch_up else spec
 
 
@@ -141,14 +144,16 @@ def _as_replay(spec: LoadSpec, *, ever_purges: bool) -> LoadSpec:
     return _without_purge(spec, {"type": "bulkMerge"} if must_merge else {})
 
 
-def _as_period(spec: LoadSpec) -> LoadSpec:
+def _merging_a_part(spec: LoadSpec) -> LoadSpec:
+    # Another part may hold the newer version of a key.
+    if spec.destination.newest_by:
+        return _without_purge(spec, {"type": "bulkMerge"})
+    return _as_catch_up(spec, merges=True)
+
+
+def _without_least_row_count(spec: LoadSpec) -> LoadSpec:
+    """The table has its least number of rows only after a backfill's last period, and a merge takes none away."""
     pipeline = spec.pipeline
-    # A later period may hold the newer version of a key.
-    merging = _without_purge(spec, {"type": "bulkMerge"}) if spec.destination.newest_by else None
-    spec = replace(merging or _as_catch_up(spec, merges=True), query=Stepping.of(pipeline).query)
-    if spec.request.max_date is None:
-        return spec
-    # The table has its least number of rows only after the last period, and a period takes none away.
     checks = [
         one.model_copy(update={"min": 0}) if isinstance(one, RowCountCheckConfig) else one for one in pipeline.checks
     ]

@@ -125,6 +125,8 @@ class Watermark:
             backfill = backfill.emptied()
         elif removed_rows and start and uses_window(spec.pipeline, SyncMode.MASS):
             backfill = backfill.without(Period(date.min, start.date() + timedelta(days=1)))
+        if spec.request.beside_backfill:
+            backfill = replace(backfill, followed_until=self._read_up_to)
         backfill = replace(backfill.superseded() if is_complete else backfill, generation=generation)
         if backfill != state.backfill:
             self._tx.ledger.states.update(state, backfill=backfill)

@@ -1,5 +1,6 @@
 """Asks the source whether the loaded periods hold every row that a full load would read."""
 
+import hashlib
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -12,9 +13,9 @@ from pipelines.config.modes import SyncMode
 from pipelines.config.parameters import Window
 from pipelines.engines.deadline import timed_reader
 from pipelines.engines.registry import engine_for
-from pipelines.engines.source import Aggregation, Reader, ReadRequest, Statement, Where
+from pipelines.engines.source import Aggregation, Reader, ReadRequest, RowHash, Statement, Where
 from pipelines.errors import SyncError, TransientError
-from pipelines.ledger.backfill import Backfill, LoadedPeriod, Period, outside
+from pipelines.ledger.backfill import NO_PERIOD_SELECTS, Backfill, LoadedPeriod, Period, outside
 from pipelines.operations.sync.backfill.stepping import (
     Stepping,
     full_load_start,
@@ -65,7 +66,7 @@ class SourcePeriods:
                 shown = Period(date.min, gap.end) if gap.start == _NO_DATE.end else gap
                 return Coverage(backfill.loaded, f"The source has {counted(rows, 'row')} in {shown}.")
         if (undated := self._beyond_any_period()) > 0:
-            return Coverage(backfill.loaded, f"A full load reads {counted(undated, 'row')} that no period selects.")
+            return Coverage(backfill.loaded, f"A full load reads {counted(undated, 'row')} {NO_PERIOD_SELECTS}")
         digests = dict(backfill.loaded)
         if start is None:
             digests.setdefault(_NO_DATE, _NO_ROWS)
@@ -118,17 +119,11 @@ class SourcePeriods:
             return _count_rows(reader)
 
     def _digest(self, period: Period) -> str:
-        """Gives the number of the period's rows and, where the source can hash them, the sum of their hashes."""
+        """Gives the number of the period's rows and the sum of their hashes."""
         with self._reader(self._statement(period)) as reader:
-            columns = [column.name for column in reader.describe()]
-            try:
-                row = reader.row_hash(columns) if reader.can_wrap() else None
-            except TransientError:
-                raise
-            except SyncError:
-                row = None
+            row = _hash_in_source(reader)
             if row is None:
-                return str(_count_rows(reader))
+                return _digest_by_reading(reader)
             # With a group, a period without rows gives no row, where a plain sum would be NULL.
             sums = Aggregation(
                 ["COUNT(*)", row.total.format("h.v")],
@@ -137,6 +132,30 @@ class SourcePeriods:
             )
             found = reader.aggregate(sums, Where())
             return ":".join(str(int(number)) for number in found[0]) if found else _NO_ROWS
+
+
+def _hash_in_source(reader: Reader) -> RowHash | None:
+    columns = [column.name for column in reader.describe()]
+    if not reader.can_wrap():
+        return None
+    try:
+        row = reader.row_hash(columns)
+        reader.check_unmasked(row)
+    except TransientError:
+        raise
+    except SyncError:
+        return None
+    return row
+
+
+def _digest_by_reading(reader: Reader) -> str:
+    """A count alone would miss a row that takes the place of another."""
+    rows = total = 0
+    for batch in reader.batches(reader.describe(), None, DEFAULT_BATCH_ROWS):
+        rows += len(batch)
+        for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+            total += int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest())
+    return f"{rows}:{total}" if rows else _NO_ROWS
 
 
 def _count_rows(reader: Reader) -> int:

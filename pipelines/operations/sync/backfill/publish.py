@@ -9,6 +9,7 @@ from pipelines.common.names import counted
 from pipelines.config.changes import CursorChanges
 from pipelines.config.modes import SyncMode
 from pipelines.config.parameters import in_zone, window_start
+from pipelines.destinations.table_condition import TableCondition, condition_of
 from pipelines.errors import SyncError, TransientError
 from pipelines.ledger import Transaction
 from pipelines.ledger.backfill import Anchor, Backfill, Period
@@ -47,12 +48,15 @@ class PeriodPublish(LoadPublish):
         super().before_transaction()
         with self.attempt.ledger.reading() as tx:
             state = state_on(tx, self.spec, self.plan.main.mapping.table)
-        if state.backfill and state.backfill.is_first_load and not (state.backfill.again or self._is_closing):
-            backfill = self._with_period(state.backfill, state)
-            if not backfill.pending:
-                with self.attempt.step("coverage"):
-                    counts = SourcePeriods(self.attempt.config, self.spec, self.plan.scope.planned_at)
-                    self._coverage = counts.coverage(backfill)
+            if not (state.backfill and state.backfill.is_first_load) or state.backfill.again or self._is_closing:
+                return
+            tx.destination.limit_lock_waits(self.attempt.config.settings.lock_wait_seconds)
+            table = condition_of(tx, self.plan.main.mapping.table)
+        backfill = self._with_period(self._still_loaded(state.backfill, table), state)
+        if not backfill.pending:
+            with self.attempt.step("coverage"):
+                counts = SourcePeriods(self.attempt.config, self.spec, self.plan.scope.planned_at)
+                self._coverage = counts.coverage(backfill)
 
     def conclude(self) -> PublishResult:
         result = super().conclude()
@@ -68,7 +72,7 @@ class PeriodPublish(LoadPublish):
     def _record_period(self, tx: Transaction, run: Run) -> None:
         state = tx.ledger.states.lock(run.pipeline, run.owner.destination)
         assert state.backfill is not None
-        earlier = self._still_loaded(state.backfill)
+        earlier = self._still_loaded(state.backfill, self._watermark.table)
         backfill = replace(
             earlier if self._is_closing else self._with_period(earlier, state),
             fingerprint=self.plan.scope.fingerprint or {},
@@ -94,9 +98,9 @@ class PeriodPublish(LoadPublish):
             self._submit(tx, run, following)
         tx.ledger.runs.amend_outcome(run.id, **self._outcome_of(backfill, notes))
 
-    def _still_loaded(self, backfill: Backfill) -> Backfill:
+    def _still_loaded(self, backfill: Backfill, table: TableCondition) -> Backfill:
         """A chain of runs only goes forward, so that a table which is emptied again and again cannot keep it going."""
-        lost = why_periods_are_lost(backfill, self.plan.scope.fingerprint or {}, self._watermark.table)
+        lost = why_periods_are_lost(backfill, self.plan.scope.fingerprint or {}, table)
         if not self.spec.request.follows:
             return backfill.emptied() if lost else backfill
         must_be_loaded_until = date.max if self._is_closing or backfill.again else self._period.start
@@ -108,7 +112,8 @@ class PeriodPublish(LoadPublish):
 
     def _with_period(self, backfill: Backfill, state: PipelineState) -> Backfill:
         if backfill.is_first_load and backfill.anchor is None:
-            backfill = replace(backfill, anchor=self._anchor(state))
+            anchor = self._anchor(state)
+            backfill = replace(backfill, anchor=anchor, followed_until=anchor.watermark)
         return backfill.with_loaded(self._period, self.plan.scope.digest)
 
     def _anchor(self, state: PipelineState) -> Anchor:
@@ -159,7 +164,9 @@ class PeriodPublish(LoadPublish):
         basis = replace(state.basis, gap=schema.gap_in(table), position=anchor.position, schema=encode(schema))
         has_read_the_changes = anchor.changes_from is not None
         watermark = (scope.watermark or scope.planned_at) if has_read_the_changes else anchor.watermark
-        tx.ledger.states.update(state, watermark=watermark, full_load_at=trusted_time(scope.planned_at), basis=basis)
+        # A backfill deletes nothing, so it does not make up for what a verify has found since an earlier full load.
+        full_load_at = state.full_load_at or trusted_time(scope.planned_at)
+        tx.ledger.states.update(state, watermark=watermark, full_load_at=full_load_at, basis=basis)
         if basis.gap or basis.mixed:
             return f"The table stays incomplete. `tablesync status {state.pipeline}` says why."
         return "It counts as the first load, and incremental loads go on from here."
@@ -175,9 +182,7 @@ class PeriodPublish(LoadPublish):
     def _outcome_of(self, backfill: Backfill, notes: list[str]) -> dict[str, Any]:
         periods = len(backfill.periods)
         if backfill.lacks:
-            notes = [
-                f"The table stays incomplete. {backfill.lacks} Backfill those too, or run a sync to read every row."
-            ]
+            notes = [f"The table stays incomplete. {backfill.lacks} {backfill.remedy(self.spec.request.table)}"]
         if backfill.is_finished:
             amount = f"{counted(periods, 'period')}, {counted(backfill.rows_read, 'row')} read"
             notes = [" ".join([f"The backfill has finished: {amount}.", *notes])]

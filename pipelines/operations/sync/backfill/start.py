@@ -66,6 +66,8 @@ def start_backfill(config: Config, name: str, asked: Backfill, *, local: bool, r
         running = [run for run in tx.ledger.runs.running(Owner(name, str(table))) if run.cause == Cause.BACKFILL]
         if running and state.backfill:
             raise BackfillRunningError(running[-1], state.backfill)
+        if state.paused:
+            raise UsageError(f"{name} is paused, and a pause holds a backfill. Run `tablesync resume {name}` first.")
         is_first_load = bool(assess(config, pipeline, fingerprint, state, condition, tx.ledger.now()).missing)
         if is_first_load:
             _refuse_scheduled_member(config, name)

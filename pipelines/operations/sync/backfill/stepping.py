@@ -15,6 +15,8 @@ from pipelines.operations.request import Request
 from pipelines.operations.sync.fingerprint import mass_offset
 from pipelines.runs.request import Cause
 
+_A_DAY = timedelta(days=1)
+
 
 @dataclass(frozen=True)
 class Stepping:
@@ -68,6 +70,14 @@ def full_load_start(pipeline: PipelineConfig, now: datetime, zone: str) -> datet
 
 def full_load_values(pipeline: PipelineConfig, now: datetime, zone: str) -> dict[str, Any]:
     return parameters.resolve(pipeline.source.parameters, Window(full_load_start(pipeline, now, zone), None), {}, zone)
+
+
+def recent_start(pipeline: PipelineConfig, since: datetime, offset: timedelta | None, zone: str) -> datetime:
+    """Gives the start of an incremental load's window where no watermark or position can tell it."""
+    if isinstance(pipeline.changes, CursorChanges):
+        lookback = pipeline.changes.lookback
+        offset = -_A_DAY - (lookback if isinstance(lookback, timedelta) else timedelta())
+    return parameters.window_start(since, -_A_DAY if offset is None else offset, zone)
 
 
 def _midnight(day: date) -> datetime | None:
