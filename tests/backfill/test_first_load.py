@@ -77,11 +77,11 @@ def test_parts_stay_incomplete_until_they_add_up(new_history, engine, by):
 
 
 @slow
-def test_rows_that_only_the_full_loads_query_gives_keep_the_table_incomplete(new_history):
-    history = new_history([*QUARTER, None])
-    history.by_parameters(
-        syncModes={"mass": {"query": "SELECT * FROM orders"}, "incremental": {"minDtOffset": "-01:00:00"}}
-    )
+def test_rows_that_only_the_full_loads_query_gives_keep_the_table_incomplete(new_history, engine):
+    history = new_history([*QUARTER, None], engine=engine)
+    # Both queries give five rows.
+    modes = {"mass": {"query": "SELECT * FROM orders WHERE id > 1"}, "incremental": {"minDtOffset": "-01:00:00"}}
+    history.by_parameters(syncModes=modes)
     history.backfill()
     assert "1 row that no period selects. Run `tablesync sync Orders`" in history.problems()["incomplete"]
     history.project.sync("incremental")

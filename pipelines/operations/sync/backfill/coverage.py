@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from datetime import date, datetime
 from functools import cached_property
 
-from pipelines.common.names import counted
+from pipelines.common.names import counted, find
 from pipelines.common.sql_lexer import Sql
 from pipelines.config.config import Config
 from pipelines.config.modes import SyncMode
@@ -14,6 +14,7 @@ from pipelines.config.parameters import Window
 from pipelines.engines.deadline import timed_reader
 from pipelines.engines.registry import engine_for
 from pipelines.engines.source import Aggregation, Reader, ReadRequest, RowHash, Statement, Where
+from pipelines.engines.sql.wrapping import Wrapping
 from pipelines.errors import SyncError, TransientError
 from pipelines.ledger.backfill import NO_PERIOD_SELECTS, Backfill, LoadedPeriod, Period, outside
 from pipelines.operations.sync.backfill.stepping import (
@@ -105,7 +106,30 @@ class SourcePeriods:
             return 0
         full_load = self._as_stored(replace(self._spec, query=self._spec.pipeline.query_in(SyncMode.MASS)))
         values = self._scope.values
+        if left_out := self._rows_left_out(full_load):
+            return self._count(Statement(left_out, values))
         return self._count(Statement(full_load, values)) - self._count(Statement(self._query, values))
+
+    def _rows_left_out(self, full_load: str) -> str | None:
+        """Gives a query for the full load's keys that the periods' query lacks, if one statement can hold both.
+
+        Two counts would hide such rows behind others that only the periods give, or that are inserted in between.
+        """
+        whole, periods = (Wrapping.of(Sql(query, self._engine.syntax)) for query in (full_load, self._query))
+        if not (whole and periods) or periods.common_tables:
+            return None
+        whole_key, periods_key = self._key_in(full_load), self._key_in(self._query)
+        if not (whole_key and periods_key):
+            return None
+        same_key = " AND ".join(f"p.{one} = q.{other}" for one, other in zip(periods_key, whole_key, strict=True))
+        return whole.select("1 AS one", f"WHERE NOT EXISTS (SELECT 1 FROM ({periods.body}) p WHERE {same_key})")
+
+    def _key_in(self, query: str) -> list[str] | None:
+        """Gives None if the query cannot be a subquery, or if only a transformer makes the key."""
+        with self._reader(Statement(query, self._scope.values)) as reader:
+            columns = [column.name for column in reader.describe()]
+            key = [find(name, columns) for name in self._spec.destination.match_columns]
+            return [self._engine.quote(str(name)) for name in key] if all(key) and reader.can_wrap() else None
 
     def _reader(self, statement: Statement) -> AbstractContextManager[Reader]:
         query, timeout = Sql(statement.text, self._engine.syntax), getattr(self._spec.source, "command_timeout", 0)
