@@ -1,5 +1,6 @@
 """When a backfill makes a table complete, and what becomes of one that stops."""
 
+from contextlib import closing
 from datetime import UTC, datetime
 
 import pytest
@@ -18,10 +19,12 @@ from pipelines.runs.fault_points import Point
 from pipelines.runs.local import LocalRunner
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import new_run_id
-from tests.backfill.history import HALF_OPEN, HOURLY, QUARTER, after_periods, due, run_on
+from tests.backfill.history import HALF_OPEN, HOURLY, QUARTER, History, after_periods, due, run_on
 from tests.changes.cursors import ago
 from tests.support.hooks import called, recorder
+from tests.support.odbc import BehindOdbc
 from tests.support.points import once_at
+from tests.support.project import Project
 
 slow = pytest.mark.slow
 COMMAND = "tablesync backfill Orders --from 2024-01-01 --to 2024-04-01 --step month"
@@ -264,3 +267,21 @@ def test_it_does_not_clear_an_extra_row_that_a_verify_has_found(new_history):
     history.backfill()
     assert not history.is_copy()
     assert list(history.problems()) == ["differs"]
+
+
+@slow
+def test_a_procedures_changed_period_is_read_again(tmp_path, postgres_server, new_database):
+    with closing(BehindOdbc(postgres_server)) as source:
+        history = History(Project(tmp_path, source, new_database("postgresql")))
+        source.run(
+            "CREATE FUNCTION part(a timestamp, b timestamp) RETURNS TABLE (id integer, amount integer) LANGUAGE sql "
+            "AS 'SELECT id, amount FROM orders WHERE changed >= a AND changed < b'"
+        )
+        history.by_parameters()
+        history.project.change(pipelines={"Orders": {"source": {"query": "{call part(:since, :until)}"}}})
+        _, second = history.step(history.submit(history.start().request))
+        source.run("UPDATE orders SET changed = '2024-01-15' WHERE id = 5")
+        source.run("UPDATE orders SET changed = '2024-03-15' WHERE id = 1")
+        LocalRunner(history.project.loaded(), [second], processes=False).run()
+        assert history.is_copy()
+        assert not history.problems()

@@ -1,6 +1,7 @@
 """Asks the source whether the loaded periods hold every row that a full load would read."""
 
 import hashlib
+from collections.abc import Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, replace
 from datetime import date, datetime
@@ -28,6 +29,7 @@ from pipelines.operations.sync.changes.cursor_query import CursorQueries, Descri
 from pipelines.operations.sync.scope import Scope
 from pipelines.operations.sync.sources import DEFAULT_BATCH_ROWS, query_to_store, source_for
 from pipelines.operations.sync.spec import LoadSpec
+from pipelines.values.types import Column
 
 # Old systems write 0, 0001-01-01, 1753-01-01 or 1900-01-01 for no date.
 _NO_DATE = Period(date.min, date(1900, 1, 2))
@@ -145,9 +147,11 @@ class SourcePeriods:
     def _digest(self, period: Period) -> str:
         """Gives the number of the period's rows and the sum of their hashes."""
         with self._reader(self._statement(period)) as reader:
-            row = _hash_in_source(reader)
+            # Describing a procedure may run it, so that is done once.
+            columns = reader.describe()
+            row = _hash_in_source(reader, columns)
             if row is None:
-                return _digest_by_reading(reader)
+                return _digest_by_reading(reader, columns)
             # With a group, a period without rows gives no row, where a plain sum would be NULL.
             sums = Aggregation(
                 ["COUNT(*)", row.total.format("h.v")],
@@ -158,12 +162,11 @@ class SourcePeriods:
             return ":".join(str(int(number)) for number in found[0]) if found else _NO_ROWS
 
 
-def _hash_in_source(reader: Reader) -> RowHash | None:
-    columns = [column.name for column in reader.describe()]
+def _hash_in_source(reader: Reader, columns: Sequence[Column]) -> RowHash | None:
     if not reader.can_wrap():
         return None
     try:
-        row = reader.row_hash(columns)
+        row = reader.row_hash([column.name for column in columns])
         reader.check_unmasked(row)
     except TransientError:
         raise
@@ -172,10 +175,10 @@ def _hash_in_source(reader: Reader) -> RowHash | None:
     return row
 
 
-def _digest_by_reading(reader: Reader) -> str:
+def _digest_by_reading(reader: Reader, columns: Sequence[Column]) -> str:
     """A count alone would miss a row that takes the place of another."""
     rows = total = 0
-    for batch in reader.batches(reader.describe(), None, DEFAULT_BATCH_ROWS):
+    for batch in reader.batches(columns, None, DEFAULT_BATCH_ROWS):
         rows += len(batch)
         for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
             total += int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest())
