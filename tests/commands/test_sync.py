@@ -59,7 +59,7 @@ def test_an_unreachable_destination_fails_the_run_without_its_password(project):
     [
         ([], "Name one or more tables"),
         (["Order"], 'Did you mean "Orders"'),
-        (["Orders", "--mode", "full"], "--mode"),
+        (["Orders", "--mode", "whole"], "--mode"),
         (["Orders", "--min-date", "03/04/2026"], "Write 2026-03-31"),
         (["Orders", "--max-date", "2026-03-04"], '"until"'),
         (["Orders", "--param", "site=1", "--mode", "mass", "--min-date", "2026-03-04"], "--force"),
