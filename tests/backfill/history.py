@@ -45,13 +45,13 @@ class History:
     def by_cursor(self, **settings):
         self.project.pipeline(source=CURSOR, **settings)
 
-    def by_parameters(self, condition=HALF_OPEN, style=None, **settings):
+    def by_parameters(self, condition=HALF_OPEN, style=None, around="{}", **settings):
         parameters = {
             "since": {"name": ":since", "format": style},
             "until": {"name": ":until", "source": "until", "format": style},
         }
         settings = {"syncModes": {"incremental": {"minDtOffset": "-01:00:00"}}, **settings}
-        query = f"SELECT * FROM orders WHERE {condition}"
+        query = around.format(f"SELECT * FROM orders WHERE {condition}")
         self.project.pipeline(query=query, source={"parameters": parameters}, **settings)
 
     def start(self, start="2024-01-01", end="2024-04-01", step="month", **options):

@@ -79,6 +79,17 @@ def test_parts_stay_incomplete_until_they_add_up(new_history, engine, by):
     assert not history.problems()
 
 
+@pytest.mark.parametrize(("full_load", "is_complete"), [("id > 1", False), ("changed IS NOT NULL", True)])
+def test_two_queries_that_fit_no_one_statement_are_compared_by_their_keys(new_history, full_load, is_complete):
+    history = new_history([*QUARTER, None])
+    # Both queries give five rows.
+    modes = {"mass": {"query": f"SELECT * FROM orders WHERE {full_load}"}, "incremental": {"minDtOffset": "-01:00:00"}}
+    history.by_parameters(around="WITH dated AS ({}) SELECT * FROM dated", syncModes=modes)
+    history.backfill()
+    assert ("may read rows that no period selects" not in history.problems().get("incomplete", "")) == is_complete
+    assert (not history.problems()) == is_complete
+
+
 @slow
 def test_rows_that_only_the_full_loads_query_gives_keep_the_table_incomplete(new_history, engine):
     history = new_history([*QUARTER, None], engine=engine)

@@ -68,8 +68,8 @@ class SourcePeriods:
             if (rows := self._count_in(gap)) and (rows := rows - self._count_in(Period(edge, edge))) > 0:
                 shown = Period(date.min, gap.end) if gap.start == _NO_DATE.end else gap
                 return Coverage(backfill.loaded, f"The source has {counted(rows, 'row')} in {shown}.")
-        if (undated := self._beyond_any_period()) > 0:
-            return Coverage(backfill.loaded, f"A full load reads {counted(undated, 'row')} {NO_PERIOD_SELECTS}")
+        if lacks := self._beyond_any_period():
+            return Coverage(backfill.loaded, lacks)
         digests = dict(backfill.loaded)
         if start is None:
             digests.setdefault(_NO_DATE, _NO_ROWS)
@@ -102,15 +102,28 @@ class SourcePeriods:
         statement = queries.in_period(self._described, window_of(period, zone))
         return Statement(statement.text, {**values, **statement.arguments})
 
-    def _beyond_any_period(self) -> int:
+    def _beyond_any_period(self) -> str | None:
         """Where only the incremental load's query has the dates, that of the full load also gives rows without one."""
         if self._stepping.mode is SyncMode.MASS:
-            return 0
+            return None
         full_load = self._as_stored(replace(self._spec, query=self._spec.pipeline.query_in(SyncMode.MASS)))
-        values = self._scope.values
         if left_out := self._rows_left_out(full_load):
-            return self._count(Statement(left_out, values))
-        return self._count(Statement(full_load, values)) - self._count(Statement(self._query, values))
+            rows = self._count(Statement(left_out, self._scope.values))
+            return f"A full load reads {counted(rows, 'row')} {NO_PERIOD_SELECTS}" if rows else None
+        if self._digest_of_keys(full_load) == self._digest_of_keys(self._query):
+            return None
+        return f"The two queries give different keys, so a full load may read rows {NO_PERIOD_SELECTS}"
+
+    def _digest_of_keys(self, query: str) -> str:
+        """Takes whole rows where only a transformer makes the key."""
+        with self._reader(Statement(query, self._scope.values)) as reader:
+            columns = reader.describe()
+            return _digest_by_reading(reader, columns, self._key_among(columns))
+
+    def _key_among(self, columns: Sequence[Column]) -> list[str] | None:
+        names = [column.name for column in columns]
+        key = [find(name, names) for name in self._spec.destination.match_columns]
+        return list(map(str, key)) if all(key) else None
 
     def _rows_left_out(self, full_load: str) -> str | None:
         """Gives a query for the full load's keys that the periods' query lacks, if one statement can hold both.
@@ -129,9 +142,8 @@ class SourcePeriods:
     def _key_in(self, query: str) -> list[str] | None:
         """Gives None if the query cannot be a subquery, or if only a transformer makes the key."""
         with self._reader(Statement(query, self._scope.values)) as reader:
-            columns = [column.name for column in reader.describe()]
-            key = [find(name, columns) for name in self._spec.destination.match_columns]
-            return [self._engine.quote(str(name)) for name in key] if all(key) and reader.can_wrap() else None
+            key = self._key_among(reader.describe())
+            return list(map(self._engine.quote, key)) if key and reader.can_wrap() else None
 
     def _reader(self, statement: Statement) -> AbstractContextManager[Reader]:
         query, timeout = Sql(statement.text, self._engine.syntax), getattr(self._spec.source, "command_timeout", 0)
@@ -175,12 +187,13 @@ def _hash_in_source(reader: Reader, columns: Sequence[Column]) -> RowHash | None
     return row
 
 
-def _digest_by_reading(reader: Reader, columns: Sequence[Column]) -> str:
+def _digest_by_reading(reader: Reader, columns: Sequence[Column], only: list[str] | None = None) -> str:
     """A count alone would miss a row that takes the place of another."""
     rows = total = 0
     for batch in reader.batches(columns, None, DEFAULT_BATCH_ROWS):
         rows += len(batch)
-        for values in zip(*(column.to_pylist() for column in batch.columns), strict=True):
+        hashed = batch.select(only) if only else batch
+        for values in zip(*(column.to_pylist() for column in hashed.columns), strict=True):
             total += int.from_bytes(hashlib.blake2b(repr(values).encode(), digest_size=8).digest())
     return f"{rows}:{total}" if rows else _NO_ROWS
 
