@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from pipelines.common.sql_lexer import Sql, Syntax
 from pipelines.engines import deadline
 from pipelines.engines.source import ReadRequest
 from pipelines.errors import SyncError
@@ -164,7 +165,7 @@ def test_the_waits_of_one_stream_add_up_and_the_pauses_between_them_do_not(monke
     monkeypatch.setattr(deadline, "time", SimpleNamespace(monotonic=lambda: now))
     reader = SimpleNamespace(batches=batches, interrupt=resume.set)
     engine = SimpleNamespace(connection="erp", reader=lambda _: nullcontext(reader))
-    with deadline.timed_reader(engine, ReadRequest(None, timeout=6000)) as timed:
+    with deadline.timed_reader(engine, ReadRequest(Sql("SELECT 1", Syntax()), timeout=6000)) as timed:
         stream = timed.batches()
         assert next(stream) == "rows"
         now += 100_000
