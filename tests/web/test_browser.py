@@ -3,69 +3,19 @@
 import base64
 import json
 import re
-import shutil
 from collections import Counter
 from itertools import takewhile
-from types import SimpleNamespace
 
 import httpx
 import pytest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from pipelines.common.telemetry import trace_id
 from pipelines.ledger import schema
 from tests.files.lifecycle import FIRST, LOADED, SECOND, archive, as_text, feed, prices, through_duckdb
-from tests.support.databases import Postgres
-from tests.support.fleet import Fleet
 from tests.support.gate import Gate, fill_orders, same_rows
-from tests.support.servers import PASSWORD, free_port, listens, wait_for
-from tests.support.site import Site
-from tests.support.web import WebServer
-
-expect.set_options(timeout=40_000)
-
-
-@pytest.fixture(scope="module")
-def stack(tmp_path_factory, postgres_server):
-    folder, port, collector = tmp_path_factory.mktemp("stack"), free_port(), WebServer(lambda _: b"")
-    environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "TABLESYNC_LOG_FORMAT": "json", "TOKEN": PASSWORD}
-    fleet, site = Fleet(folder, **environment), Site(folder, Postgres(postgres_server))
-    site.destination = site.database = Postgres(postgres_server)
-    site.change(
-        connections={"cache": {"url": site.destination.url}},
-        settings={"leaseSeconds": 9},
-        alerts={"webhook": f"{collector.url}/hook"},
-    )
-    try:
-        fleet.start("web", "--port", port, TABLESYNC_FLOWER_URL="http://127.0.0.1:5555")
-        fleet.start_workers()
-        wait_for(lambda: listens(port), "the dashboard")
-        yield SimpleNamespace(fleet=fleet, site=site, url=f"http://127.0.0.1:{port}", collector=collector)
-    finally:
-        fleet.stop()
-        collector.stop()
-        site.source.close()
-        site.destination.close()
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-    assert program, "Chromium is missing. `make test` installs it."
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program)
-
-
-@pytest.fixture
-def page(browser, stack):
-    page, troubles = browser.new_page(), []
-    page.on("request", lambda request: request.url.startswith(stack.url) or troubles.append(request.url))
-    page.on("console", lambda message: message.type == "error" and troubles.append(message.text))
-    page.on("pageerror", troubles.append)
-    yield page
-    page.close()
-    assert troubles == []
+from tests.support.servers import PASSWORD, wait_for
 
 
 def spans_of(stack, run_id):

@@ -17,7 +17,7 @@ from tasks.background import Alerter
 from tasks.sync import watched_config
 from workers.web import actions, pages, probes
 from workers.web.auth import Authenticator
-from workers.web.pages import install_formats
+from workers.web.formats import install_formats
 
 _LARGEST_REQUEST = 64 * 1024
 _THREADS = 8

@@ -3,6 +3,7 @@
 import secrets
 import time
 from collections import defaultdict, deque
+from dataclasses import dataclass
 from urllib.parse import urlsplit
 
 from flask import Flask, Response, abort, g, request
@@ -17,6 +18,18 @@ _HEADERS = {
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "same-origin",
 }
+
+
+@dataclass(frozen=True)
+class User:
+    name: str | None = None
+    # Anyone else is a viewer, who can neither act nor see the values of rows.
+    is_operator: bool = True
+
+
+def for_operators(text: str | None) -> str | None:
+    """Takes a message that may quote the values of rows."""
+    return text if g.user.is_operator or not text else "Only an operator can see the details."
 
 
 def _same(given: str, wanted: str) -> bool:
@@ -46,7 +59,7 @@ class Authenticator:
             is_ours = request.headers.get("Sec-Fetch-Site", "same-origin") == "same-origin"
             if not (is_ours and _same(request.form.get("token", ""), self._token)):
                 abort(403, "That form is not from this dashboard, or is from before its restart. Load the page again.")
-        g.token = self._token
+        g.token, g.user = self._token, User()
         return None
 
     def _is_logged_in(self, login: str) -> bool:

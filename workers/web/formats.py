@@ -1,0 +1,72 @@
+"""The filters with which templates show times, numbers and states."""
+
+import os
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Any
+from zoneinfo import ZoneInfo
+
+from flask import Flask, g
+
+from pipelines.common.names import counted
+from pipelines.common.redaction import redact
+from pipelines.destinations.keys import describe_key
+from pipelines.ledger.pipeline_state import RECENT_LOADS
+from pipelines.monitoring import reports
+from pipelines.monitoring.progress import describe
+from pipelines.monitoring.table_status import BAD_STATES, PARTLY_LOADED
+from tasks.sync import watched_config
+from workers.supervisor import FLOWER_URL_VARIABLE
+from workers.web.auth import for_operators
+from workers.web.pages.common import url_with
+
+_BAR, _HEIGHT = 5, 24
+_TONES = {"succeeded": "good", "INGESTED": "good", "done": "good", "running": "busy", "sent": "busy"}
+_TONES |= dict.fromkeys(BAD_STATES, "bad")
+_TONES |= dict.fromkeys(["skipped", "cancelled", "paused", PARTLY_LOADED, "DUPLICATE", "SUPERSEDED", "SKIPPED"], "warn")
+_TONES["disabled"] = "warn"
+
+
+def _clock(moment: datetime | None) -> str:
+    if "zone" not in g:
+        g.zone = ZoneInfo(watched_config.current().settings.timezone)
+    return f"{moment.astimezone(g.zone):%Y-%m-%d %H:%M:%S}" if moment else "-"
+
+
+def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
+    """Gives SVG paths: a bar for the rows of each good load, a full bar for each failed one, and a line of seconds."""
+    most_rows = max((rows for _, rows, _ in recent), default=0) or 1
+    most_seconds = max((seconds for _, _, seconds in recent), default=0) or 1
+    paths = {"good": "", "bad": "", "line": ""}
+    for at, (succeeded, rows, seconds) in enumerate(recent, RECENT_LOADS - len(recent)):
+        x = at * _BAR + _BAR // 2
+        height = max(round(rows / most_rows * _HEIGHT), 1) if succeeded else _HEIGHT
+        paths["good" if succeeded else "bad"] += f"M{x} {_HEIGHT}v-{height}"
+        paths["line"] += f"{x},{_HEIGHT - 1 - round(seconds / most_seconds * (_HEIGHT - 2))} "
+    most = f"up to {most_rows:,} rows and {reports.duration(most_seconds)}"
+    return paths | {"title": f"The last {counted(len(recent), 'load')}: {most}"}
+
+
+def _without_secrets(value: Any) -> Any:
+    return redact(value) if type(value) is str else value
+
+
+def install_formats(app: Flask) -> None:
+    app.jinja_env.finalize = _without_secrets
+    app.jinja_env.filters.update(
+        ago=reports.relative,
+        due=reports.due,
+        duration=reports.duration,
+        clock=_clock,
+        split_at_backticks=lambda text: redact(text).split("`"),
+        took=lambda run: reports.duration(run.seconds),
+        counted=counted,
+        described=describe,
+        key=describe_key,
+        number="{:,}".format,
+        plot=_plot,
+        for_operators=for_operators,
+        tone=lambda state: _TONES.get(state, "plain"),
+    )
+    app.jinja_env.globals["url_with"] = url_with
+    app.jinja_env.globals["flower"] = os.environ.get(FLOWER_URL_VARIABLE, "").rstrip("/")
