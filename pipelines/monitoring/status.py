@@ -232,13 +232,13 @@ def _is_made_good(failure: Run, state: PipelineState, loads: list[Run], now: dat
 def _next_due(
     config: Config, pipeline: str, states: Mapping[str, PipelineState], taken: Mapping[str, dict[str, datetime]]
 ) -> datetime | None:
-    """Gives a time in the past if a slot has not been taken, as happens while beat is down."""
+    """Gives the time of the next load. It is in the past if a slot has not been taken, as while beat is down."""
     entry, own, now = config.entries[pipeline], config.own_schedules(pipeline), datetime.now(UTC)
     slots = []
     for name, schedule in entry.schedule.items():
         # The slots of a schedule that a member has from its group are the group's.
         taker = pipeline if name in own else str(config.group_of(pipeline))
-        if entry.enabled and not states[taker].paused:
+        if entry.enabled and not states[taker].paused and schedule.mode not in list(CheckMode):
             last, full_load_at = taken.get(taker, {}).get(name), states[taker].full_load_at
             if schedule.mode == SyncMode.MASS and full_load_at and is_plausible(full_load_at, now):
                 last = max(last or full_load_at, full_load_at)

@@ -13,7 +13,9 @@ from pipelines.common.redaction import redact
 from pipelines.destinations.keys import describe_key
 from pipelines.ledger.pipeline_state import RECENT_LOADS
 from pipelines.monitoring import reports
+from pipelines.monitoring.problems import ProblemKind
 from pipelines.monitoring.progress import describe
+from pipelines.monitoring.states import State, facts_beside_state, state_of
 from pipelines.monitoring.table_status import BAD_STATES, PARTLY_LOADED
 from tasks.sync import watched_config
 from workers.supervisor import FLOWER_URL_VARIABLE
@@ -24,7 +26,7 @@ _BAR, _HEIGHT = 5, 24
 _TONES = {"succeeded": "good", "INGESTED": "good", "done": "good", "running": "busy", "sent": "busy"}
 _TONES |= dict.fromkeys(BAD_STATES, "bad")
 _TONES |= dict.fromkeys(["skipped", "cancelled", "paused", PARTLY_LOADED, "DUPLICATE", "SUPERSEDED", "SKIPPED"], "warn")
-_TONES["disabled"] = "warn"
+_TONES |= dict.fromkeys(ProblemKind, "bad") | {State.DISABLED: "warn", State.HEALTHY: "good"}
 
 
 def _clock(moment: datetime | None) -> str:
@@ -66,6 +68,8 @@ def install_formats(app: Flask) -> None:
         number="{:,}".format,
         plot=_plot,
         for_operators=for_operators,
+        state_of=state_of,
+        facts_beside_state=facts_beside_state,
         tone=lambda state: _TONES.get(state, "plain"),
     )
     app.jinja_env.globals["url_with"] = url_with
