@@ -3,6 +3,7 @@
 import difflib
 import fnmatch
 import re
+import shlex
 from collections.abc import Collection, Iterable
 
 from pipelines.errors import SyncError, UnknownColumnError
@@ -53,3 +54,9 @@ def matching(glob: str, known: Iterable[str]) -> list[str]:
     """Gives the names that a glob matches, in any letter case."""
     matches = re.compile(fnmatch.translate(glob.casefold())).match
     return [name for name in known if matches(name.casefold())]
+
+
+def command(verb: str, name: str, options: str = "") -> str:
+    """Gives a command that works as it is typed into a shell, whatever the name holds."""
+    words = [options, "--", shlex.quote(name)] if name.startswith("-") else [shlex.quote(name), options]
+    return " ".join(filter(None, ["tablesync", verb, *words]))

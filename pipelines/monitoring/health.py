@@ -182,10 +182,7 @@ def _problems(config: Config, status: TableStatus) -> list[Problem]:
             "the correction, and `tablesync files skip FILE` gives a file up."
         )
         add(ProblemKind.FAILING, f"{counted(status.failed_files, 'file')} set aside.", remedy)
-    for run in status.failed_checks:
-        remedy = f"Run `tablesync verify {run.pipeline}`, and add --repair to fix the rows that differ."
-        message = (run.error or summary(run)).removeprefix(f"{run.pipeline}: ")
-        found.append(Problem(ProblemKind.DIFFERS, message, remedy, inherited=run.is_group))
+    found += map(_failed_check, status.failed_checks)
     if entry.health.max_rejects is not None and status.open_rejects > entry.health.max_rejects:
         remedy = f"Fix the source, or fix the column and run `tablesync rejects {name} --replay`."
         add(ProblemKind.REJECTS, f"{counted(status.open_rejects, 'row')} kept aside.", remedy)
@@ -193,6 +190,13 @@ def _problems(config: Config, status: TableStatus) -> list[Problem]:
         found.append(status.hook_problem)
     # The members of a group share its slot.
     return found + [replace(problem, inherited=bool(status.group)) for problem in status.log_problems]
+
+
+def _failed_check(run: Run) -> Problem:
+    kind, remedy = ProblemKind.DIFFERS, f"Run `tablesync verify {run.pipeline} --repair` to fix the rows that differ."
+    if run.status == Status.FAILED:
+        kind, remedy = ProblemKind.UNCHECKED, f"Fix the cause, then run `tablesync verify {run.pipeline}`."
+    return Problem(kind, (run.error or summary(run)).removeprefix(f"{run.pipeline}: "), remedy, inherited=run.is_group)
 
 
 def advice_if_incomplete(config: Config, status: TableStatus) -> str:

@@ -14,6 +14,8 @@ class ProblemKind(StrEnum):
     STALLED = "stalled"
     INCOMPLETE = "incomplete"
     DIFFERS = "differs"
+    # A verify, repair or deletes run failed, so nobody knows whether the table differs.
+    UNCHECKED = "could not be checked"
     REJECTS = "rejects"
     HOOK = "hook failed"
     POSITION_LOST = "position lost"

@@ -28,8 +28,8 @@ def _measured(figure: Callable[[LogFigures], float | None]) -> Callable[[LogHeal
     return lambda log: figure(log.figures) if log.figures else None
 
 
-def _has(kind: ProblemKind) -> Callable[[TableHealth], bool]:
-    return lambda table: table.has(kind)
+def _has(*kinds: ProblemKind) -> Callable[[TableHealth], bool]:
+    return lambda table: any(map(table.has, kinds))
 
 
 # The help text of each table's gauges, and how to get the value. A value of None leaves the table out.
@@ -42,7 +42,8 @@ _GAUGES: dict[str, tuple[str, Callable[[TableHealth], float | None]]] = {
     "incomplete": ("1 if rows are known to be missing, or to follow another definition.", _has(ProblemKind.INCOMPLETE)),
     "stalled": ("1 if its run has stopped sending heartbeats.", lambda table: table.status.state == "stalled"),
     "never_loaded": ("1 until its first load.", lambda table: table.status.completeness.is_unloaded),
-    "differs": ("1 if the last check failed or found damage.", _has(ProblemKind.DIFFERS)),
+    "differs": ("1 if the last check failed or found damage.", _has(ProblemKind.DIFFERS, ProblemKind.UNCHECKED)),
+    "unchecked": ("1 if the last check failed, so that it says nothing about the rows.", _has(ProblemKind.UNCHECKED)),
     "hook_failed": ("1 if its onSuccess hooks did not finish.", _has(ProblemKind.HOOK)),
     "failures_in_a_row": ("Loads that failed in a row.", lambda table: table.status.summary.failures_in_a_row),
     "open_rejects": ("Rows that are kept aside.", lambda table: table.status.open_rejects),

@@ -1,0 +1,56 @@
+"""The dashboard's buttons. Each does the same as a command."""
+
+import re
+
+from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
+from flask.typing import ResponseReturnValue
+
+from pipelines.common.redaction import redact
+from pipelines.config.config import Config
+from pipelines.errors import SyncError
+from tasks.sync import watched_config
+from workers.web.actions import tables
+from workers.web.actions.common import Action
+
+routes = Blueprint("actions", __name__)
+ACTIONS: dict[str, Action] = {**tables.ACTIONS}
+# A message travels in a cookie.
+_LONGEST_MESSAGE = 1000
+# A browser takes //host and /\host for another site.
+_OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
+
+
+@routes.post("/actions")
+def act() -> ResponseReturnValue:
+    """The button that was pressed has the action as its name, and the target as its value."""
+    config = watched_config.current()
+    name = next((name for name in ACTIONS if name in request.form), None)
+    if name is None:
+        abort(400, "The form names no action.")
+    action, target = ACTIONS[name], request.form[name]
+    if "\0" in target:
+        abort(400, f"{name} holds the NUL character.")
+    if action.pipeline_of:
+        pipeline = action.pipeline_of(config, target)
+    else:
+        pipeline = target = config.entry(target)
+    try:
+        if "confirmed" not in request.form and (question := action.ask(config, target)):
+            return render_template("question.html", question=question, back=_way_back(pipeline))
+        flash(redact(_perform(config, name, target, pipeline))[:_LONGEST_MESSAGE], "plain")
+    except SyncError as error:
+        flash(redact(str(error))[:_LONGEST_MESSAGE], "bad")
+    return redirect(_way_back(pipeline), 303)
+
+
+def _perform(config: Config, name: str, target: str, pipeline: str) -> str:
+    """Every action passes through here, once its question is answered."""
+    return ACTIONS[name].perform(config, target)
+
+
+def _way_back(pipeline: str) -> str:
+    if _OWN_PAGE.fullmatch(back := request.form.get("back", "")):
+        return back
+    if request.form.get("from") == "pages.tables":
+        return url_for("pages.tables", q=request.form.get("q") or None)
+    return url_for("pages.table", name=pipeline)
