@@ -1,7 +1,7 @@
 """Reads runs and rejected rows from the ledgers, and formats them for commands, pages and task results."""
 
 from collections import Counter
-from datetime import UTC, datetime
+from datetime import UTC, datetime, tzinfo
 from typing import Any
 
 from pipelines.common.names import counted
@@ -48,6 +48,13 @@ def size(count: float) -> str:
         if count >= bytes_in_one:
             return f"{count / bytes_in_one:.1f} {unit}"
     return f"{count:.0f} B"
+
+
+def clock(moment: datetime, zone: tzinfo) -> str:
+    """Many zones have no abbreviation but their offset, which is then shown as in UTC+03."""
+    local = moment.astimezone(zone)
+    name = f"{local:%Z}"
+    return f"{local:%Y-%m-%d %H:%M:%S} {name if name.isalpha() else f'UTC{name}'}"
 
 
 def relative(moment: datetime | None, past: str = "{} ago") -> str:

@@ -32,7 +32,7 @@ _TONES |= dict.fromkeys(ProblemKind, "bad") | {State.DISABLED: "warn", State.HEA
 def _clock(moment: datetime | None) -> str:
     if "zone" not in g:
         g.zone = ZoneInfo(watched_config.current().settings.timezone)
-    return f"{moment.astimezone(g.zone):%Y-%m-%d %H:%M:%S}" if moment else "-"
+    return reports.clock(moment, g.zone) if moment else "-"
 
 
 def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
