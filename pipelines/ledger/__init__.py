@@ -13,6 +13,7 @@ from pipelines.engines.registry import destination_for
 from pipelines.errors import ConfigError, SyncError, TransientError
 from pipelines.ledger import migrations
 from pipelines.ledger.checksum_pages import ChecksumPages
+from pipelines.ledger.differences import DifferingRows
 from pipelines.ledger.events import Events
 from pipelines.ledger.files import FileRegister
 from pipelines.ledger.heartbeats import Heartbeats
@@ -36,6 +37,7 @@ class LedgerTransaction:
         self.states = PipelineStates(session)
         self.tables = TableRecords(session)
         self.rejects = Rejects(session)
+        self.differences = DifferingRows(session)
         self.files = FileRegister(session)
         self.events = Events(session)
         self.lookups = Lookups(session)

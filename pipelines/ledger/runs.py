@@ -327,11 +327,11 @@ class Runs(Repository):
         found = self._session.fetch(_nth_newest(number, by_destination=owner.destination is not None), owner._asdict())
         return found[0]["started_at"] if found else None
 
-    def prunable(self, owner: Owner, started_before: datetime, ended_before: datetime, limit: int) -> list[str]:
-        """Gives the ids of the oldest runs that no staging table and no rejected row belongs to."""
+    def prunable(self, owner: Owner, started_before: datetime, ended_before: datetime, limit: int) -> dict[str, bool]:
+        """Gives the oldest runs that no staging table or rejected row belongs to, and whether each has findings."""
         limits = {"started_before": started_before, "ended_before": ended_before}
         query = _prunable(limit, by_destination=owner.destination is not None)
-        return [row["id"] for row in self._session.fetch(query, owner._asdict() | limits)]
+        return {row["id"]: bool(row["findings"]) for row in self._session.fetch(query, owner._asdict() | limits)}
 
     def remove(self, ids: Collection[str]) -> None:
         for page in pages(ids):
@@ -403,7 +403,7 @@ def _nth_newest(number: int, *, by_destination: bool) -> sa.Executable:
 def _prunable(limit: int, *, by_destination: bool) -> sa.Executable:
     old = (runs.c.started_at < sa.bindparam("started_before"), runs.c.ended_at < sa.bindparam("ended_before"))
     unused = (runs.c.staging_table.is_(None), ~sa.exists().where(rejects.c.run_id == runs.c.id))
-    query = sa.select(runs.c.id).where(*_ever_of_given(by_destination), *old, *unused)
+    query = sa.select(runs.c.id, runs.c.findings).where(*_ever_of_given(by_destination), *old, *unused)
     return query.order_by(runs.c.started_at).limit(limit)
 
 

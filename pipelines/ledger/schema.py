@@ -200,6 +200,19 @@ rejects = sa.Table(
     sa.Index("tablesync_rejects_by_run", "run_id"),
 )
 
+# The rows that a verify or a repair found to differ, numbered in the order in which they are shown.
+differences = sa.Table(
+    "tablesync_differences",
+    metadata,
+    sa.Column("run_id", NAME, primary_key=True),
+    sa.Column("number", sa.Integer, primary_key=True, autoincrement=False),
+    sa.Column("kind", WORD, nullable=False),
+    sa.Column("is_pending", sa.Boolean, nullable=False),
+    sa.Column("column_names", sa.Text, nullable=False),
+    sa.Column("search_text", Message, nullable=False),
+    sa.Column("content", sa.Text, nullable=False),
+)
+
 # One row for each run that wrote its id into rows. Unlike the run itself, it is never pruned.
 loads = sa.Table(
     "tablesync_loads",

@@ -129,4 +129,7 @@ def _prune(config: Config, tx: Transaction, owner: Owner, limit: int) -> int:
     kept = {run.id for run in runs.latest_of_every_kind(owner)}
     kept.update(RunSummary.of(runs, tx.ledger.states.get(owner.pipeline, owner.destination), owner).run_ids)
     runs.remove([run_id for run_id in old if run_id not in kept])
+    tx.ledger.differences.discard(
+        [run_id for run_id, has_findings in old.items() if has_findings and run_id not in kept]
+    )
     return len(old)

@@ -128,6 +128,14 @@ _FORMAT_5 = LedgerFormat(
 )
 
 # The periods that backfills have loaded.
-_FORMAT_6 = LedgerFormat(new_columns={"pipelines": "backfill:text?"})
+# It also has the rows that a verify found to differ.
+_FORMAT_6 = LedgerFormat(
+    new_columns={"pipelines": "backfill:text?"},
+    new_tables={
+        "differences": """run_id:name* number:int* kind:word is_pending:flag column_names:text search_text:text
+            content:text""",
+    },
+    written_in_bulk=("differences",),
+)
 
 FORMATS = [_FORMAT_1, _FORMAT_2, _FORMAT_3, _FORMAT_4, _FORMAT_5, _FORMAT_6]
