@@ -44,6 +44,7 @@ class EventWriter:
             self._session.guards.require_unmasked(table.name, change.old)
         run, entity = self._run, (config.entity or table.name.name).casefold()
         like = EventSet(0, run.pipeline, run.id, self._file_name, self._now, 0, entity, str(table.name), list(key), "")
+        like = replace(like, reason=change.reason and change.reason.value, file_id=run.file_id)
         new_key = self._key(table, latest, by)
         found = self._write(config, like, table, change, new_key)
         self.counts += found

@@ -24,6 +24,17 @@ class EventType(StrEnum):
     FIXED = "fixed"
 
 
+class Reason(StrEnum):
+    """Why rows were changed, where the event's type does not say."""
+
+    DELETE_RECORD = "delete record"
+    ABSENT = "absent"
+    WITHDRAWN = "withdrawn"
+    NOT_RELOADED = "not reloaded"
+    LEFT_SOURCE = "left source"
+    REPAIR = "repair"
+
+
 @dataclass(frozen=True)
 class ChangeSet:
     type: EventType
@@ -33,6 +44,7 @@ class ChangeSet:
     new: Image = field(default_factory=dict)
     # This is a SQL expression too.
     note: str = "NULL"
+    reason: Reason | None = None
 
 
 Observer = Callable[[Table, ChangeSet], None]
@@ -54,10 +66,10 @@ def updates(kind: EventType, table: Table, staged: KeySet, where: str, old: Imag
         yield ChangeSet(kind, Statement(f"{both} ON {pattern.joins('target', 'source')} WHERE ({where})"), old, new)
 
 
-def removal(dialect: Dialect, kind: EventType, table: Table, where: Statement, old: Image) -> ChangeSet:
+def removal(dialect: Dialect, kind: EventType, table: Table, where: Statement, old: Image, reason: Reason) -> ChangeSet:
     """`where` is a condition on `target`."""
     rows = Statement(f"{dialect.qualify(table.name)} AS target WHERE {where.text}", where.arguments)
-    return ChangeSet(kind, rows, old)
+    return ChangeSet(kind, rows, old, reason=reason)
 
 
 def arrivals(

@@ -8,7 +8,7 @@ from typing import Any
 from pipelines.common import names
 from pipelines.config.models import DestinationConfig, ModeConfig
 from pipelines.destinations import merge
-from pipelines.destinations.changes import ChangeSet, EventType, Observer, arrivals, image, removal
+from pipelines.destinations.changes import ChangeSet, EventType, Observer, Reason, arrivals, image, removal
 from pipelines.destinations.conditions import purge_scope, update_condition
 from pipelines.destinations.indexes import build_indexes
 from pipelines.destinations.keys import KeySet, collect_keys
@@ -229,12 +229,13 @@ class Publisher(TableWriter):
         updated = self._choice.updated if self._merges else updatable(mapping.synced, table.columns, mapping.key)
         for change in arrivals(table, self.staged, updated, self._update_condition(), self._flag()):
             observer(table, change)
+        old = image(dialect, "target", mapping.synced)
         if self._mode.pre_purge:
             gone = self._purge().sparing([self.staged.keys(), *self._spared, *self.held]).selection
-            observer(table, removal(dialect, EventType.DELETED, table, gone, image(dialect, "target", mapping.synced)))
+            observer(table, removal(dialect, EventType.DELETED, table, gone, old, Reason.NOT_RELOADED))
         if left := self._left_the_source():
             kind = EventType.IMPLICITLY_CLOSED if self._flag() else EventType.DELETED
-            observer(table, removal(dialect, kind, table, left.selection, image(dialect, "target", mapping.synced)))
+            observer(table, removal(dialect, kind, table, left.selection, old, Reason.LEFT_SOURCE))
 
     def _flag(self) -> DeletedFlag | None:
         """A table that lacks the column has no flags to clear. The deletes run says that it is missing."""

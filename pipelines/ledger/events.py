@@ -29,6 +29,9 @@ class EventSet:
     table_name: str
     key_columns: list[str]
     event_type: str
+    # Both are None in a set that a ledger of format 5 or earlier stored.
+    reason: str | None = None
+    file_id: str | None = None
 
 
 @dataclass(frozen=True)

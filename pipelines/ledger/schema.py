@@ -318,6 +318,8 @@ event_sets = sa.Table(
     sa.Column("table_name", sa.String(400), nullable=False),
     sa.Column("key_columns", Document, nullable=False),
     sa.Column("event_type", NAME, nullable=False),
+    sa.Column("reason", WORD),
+    sa.Column("file_id", ID),
     sa.Index("tablesync_event_sets_by_entity", "entity"),
 )
 

@@ -127,10 +127,11 @@ _FORMAT_5 = LedgerFormat(
     new_indexes={"runs_by_parent": "parent_id", "checksum_pages_by_run": "run_id"},
 )
 
+# The reasons and files of events.
 # The periods that backfills have loaded.
 # It also has the rows that a verify found to differ.
 _FORMAT_6 = LedgerFormat(
-    new_columns={"pipelines": "backfill:text?"},
+    new_columns={"pipelines": "backfill:text?", "event_sets": "reason:word? file_id:uuid?"},
     new_tables={
         "differences": """run_id:name* number:int* kind:word is_pending:flag column_names:text search_text:text
             content:text""",

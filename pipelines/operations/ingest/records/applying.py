@@ -10,7 +10,17 @@ from pipelines.common import names
 from pipelines.common.names import counted
 from pipelines.config.records import RecordConfig
 from pipelines.destinations import collisions, merge
-from pipelines.destinations.changes import ChangeSet, EventType, Image, Observer, creations, image, removal, updates
+from pipelines.destinations.changes import (
+    ChangeSet,
+    EventType,
+    Image,
+    Observer,
+    Reason,
+    creations,
+    image,
+    removal,
+    updates,
+)
 from pipelines.destinations.keys import KeySet, collect_keys, describe_key
 from pipelines.destinations.purge import Purge
 from pipelines.destinations.staging import StagingTable
@@ -80,8 +90,8 @@ class FeedTable:
         same = " AND ".join(f"known.{name} = target.{name}" for name in map(self.dialect.quote, self.identity))
         return f"EXISTS (SELECT 1 FROM {self.dialect.qualify(table)} AS known WHERE {same})"
 
-    def delete(self, where: str, entities: str = _EVERY_ROW) -> None:
-        self.observe(removal(self.dialect, EventType.DELETED, self.table, Statement(where), self.row("target")))
+    def delete(self, where: str, reason: Reason, entities: str = _EVERY_ROW) -> None:
+        self.observe(removal(self.dialect, EventType.DELETED, self.table, Statement(where), self.row("target"), reason))
         if deleted := Purge(self.session, self.table, Statement(where)).delete():
             self.counts["deleted"] += deleted
             self._touched.append(entities)
@@ -92,7 +102,7 @@ class FeedTable:
             raise ConfigError(f"The fields of a delete record must be in the key of {self.table.name}.")
         entities = self._entities_in(deletes.name) if set(self.identity) <= set(deletes.mapping.key) else _EVERY_ROW
         for hit in deletes.keys().hits("target") if deletes.rows else ():
-            self.delete(f"{hit} AND {self.staged.keys().lacks('target')}", entities)
+            self.delete(f"{hit} AND {self.staged.keys().lacks('target')}", Reason.DELETE_RECORD, entities)
 
     def collision_notes(self) -> list[str]:
         """Call before `upsert`. A file of changes cannot tell an edited key from a second row's."""
@@ -179,28 +189,30 @@ class Absence:
         if self._before and self._line:
             self._close(self._line)
         elif gone:
-            self._target.delete(self._gone)
+            self._target.delete(self._gone, Reason.ABSENT)
             self._target.deduce_ends()
 
     def _close(self, line: Timeline) -> None:
         target, quote = self._target, self._dialect.quote
         start, today = quote(line.start), line.moment(self._day)
         # A version that starts on the file's day has no day before it to end on.
-        target.delete(f"{self._gone} AND target.{start} >= {today}")
+        target.delete(f"{self._gone} AND target.{start} >= {today}", Reason.ABSENT)
         # The file may have an earlier version that is in force, and so take a later one back.
         same = " AND ".join(f"sent.{quote(name)} = target.{quote(name)}" for name in line.identity)
         sent = f"SELECT 1 FROM {target.staged.quoted} AS sent WHERE {same}"
         in_force = f"sent.{start} < target.{start} AND COALESCE(sent.{quote(str(line.stated))}, {today}) >= {today}"
         later = f"sent.{start} > target.{start} AND sent.{start} <= {today}"
         absent = target.staged.keys().lacks("target")
-        target.delete(f"{absent} AND EXISTS ({sent} AND {in_force}) AND NOT EXISTS ({sent} AND {later})")
+        target.delete(
+            f"{absent} AND EXISTS ({sent} AND {in_force}) AND NOT EXISTS ({sent} AND {later})", Reason.WITHDRAWN
+        )
         target.deduce_ends()
 
         last_day = str(date.fromisoformat(self._day) - timedelta(1))
         old, key = target.row("target"), target.staged.mapping.key
         gone = f"{self._rows} WHERE {self._gone}"
         closed = old | {str(line.stated): line.moment(last_day)}
-        target.observe(ChangeSet(EventType.IMPLICITLY_CLOSED, Statement(gone), old, closed))
+        target.observe(ChangeSet(EventType.IMPLICITLY_CLOSED, Statement(gone), old, closed, reason=Reason.ABSENT))
         gone_keys = Statement(f"SELECT {self._dialect.quote_all(key)} FROM {gone}")
         target.counts["updated"] += line.end_at(last_day, gone_keys, key)
 
