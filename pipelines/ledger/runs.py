@@ -324,6 +324,7 @@ class Runs(Repository):
         return bool(self._where(runs.c.destination == destination, runs.c.published_at > moment, limit=1))
 
     def start_of_nth_newest(self, owner: Owner, number: int) -> datetime | None:
+        """Runs of hooks do not count."""
         found = self._session.fetch(_nth_newest(number, by_destination=owner.destination is not None), owner._asdict())
         return found[0]["started_at"] if found else None
 
@@ -395,8 +396,8 @@ def _newest_of(kinds: tuple[tuple[str, Status], ...], *, by_destination: bool) -
 
 @cache
 def _nth_newest(number: int, *, by_destination: bool) -> sa.Executable:
-    newest = sa.select(runs.c.started_at).where(*_ever_of_given(by_destination)).order_by(runs.c.started_at.desc())
-    return newest.offset(number - 1).limit(1)
+    counted = sa.select(runs.c.started_at).where(*_ever_of_given(by_destination), runs.c.mode != HOOK)
+    return counted.order_by(runs.c.started_at.desc()).offset(number - 1).limit(1)
 
 
 @cache

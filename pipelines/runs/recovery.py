@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pipelines.config.config import Config
 from pipelines.errors import TransientError
-from pipelines.ledger import Ledger
+from pipelines.ledger import Ledger, Transaction
 from pipelines.ledger.files import files_claim
 from pipelines.ledger.heartbeats import KEEPER
 from pipelines.ledger.jobs import Job, JobStatus, job_name
@@ -13,7 +13,7 @@ from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs.attempt import attempt_tag, fail_attempt, note_recovery, run_tag
 from pipelines.runs.control import stop_run
 from pipelines.runs.dispatch import JobMessage, advance
-from pipelines.runs.owners import config_id, owners_of
+from pipelines.runs.owners import config_id, owner_of, owners_of
 
 _HEARTBEAT_GRACE_SECONDS = 0.5
 
@@ -100,11 +100,19 @@ def runs_for_workers(config: Config, ledger: Ledger) -> list[Run]:
         if run in known:
             ours += _adopted(config, ledger, run)
             continue
-        was_repointed = run.pipeline in config.entries and run.config_id == config_id(config)
-        if (was_repointed or _is_wanted(config, ledger, run)) and _is_still_stalled(ledger, run):
-            # After a pipeline was renamed, nobody else would ever free the table for its successor.
+        if (_was_ours(config, run) or _is_wanted(config, ledger, run)) and _is_still_stalled(ledger, run):
+            # After a pipeline was renamed, nobody else would ever end its run, or free the table for its successor.
             stop_run(config, ledger, run.id, Status.FAILED, "It stalled, and the workers' config no longer has it.")
     return ours
+
+
+def _was_ours(config: Config, run: Run) -> bool:
+    """Says whether a run may be this config's, from before its entry was renamed, removed or given another table.
+
+    Another config may have the same id, so a load under an unknown name stays until its table is wanted. No entry ever
+    wants the claims of hooks, and ending their run loses nothing, since they stay owed.
+    """
+    return run.config_id == config_id(config) and (run.pipeline in config.entries or run.is_hook)
 
 
 def _is_wanted(config: Config, ledger: Ledger, run: Run) -> bool:
@@ -131,20 +139,30 @@ def _adopted(config: Config, ledger: Ledger, run: Run) -> list[Run]:
 
 
 def fail_stalled_runs(config: Config, ledger: Ledger, *claims: str) -> None:
-    """Frees tables from runs whose process has died, where no sweeper would."""
+    """Ends the runs whose process has died, where no sweeper would: those with these claims, and orphaned hooks."""
 
     def stalled() -> list[Run]:
         with ledger.reading() as tx:
-            rivals = [run for run in tx.ledger.runs.running() if not set(claims).isdisjoint(run.claims)]
+            running = tx.ledger.runs.running()
+            runs = [run for run in running if not set(claims).isdisjoint(run.claims) or _is_orphaned(config, tx, run)]
             # A run that waits for a worker holds nothing.
-            runs = [run for run in rivals if run.is_local or run.stage != Stage.WAITING]
+            runs = [run for run in runs if run.is_local or run.stage != Stage.WAITING]
             return [run for run in runs if tx.ledger.heartbeats.all_expired(run.id)]
 
     if stalled():
         let_heartbeats_through(ledger)
         for run in stalled():
-            reason = f"Its process {_no_heartbeat(config)}, so a new run took over."
-            stop_run(config, ledger, run.id, Status.FAILED, reason)
+            sequel = (
+                "and the config no longer has it" if set(claims).isdisjoint(run.claims) else "so a new run took over"
+            )
+            stop_run(config, ledger, run.id, Status.FAILED, f"Its process {_no_heartbeat(config)}, {sequel}.")
+
+
+def _is_orphaned(config: Config, tx: Transaction, run: Run) -> bool:
+    """Says whether these are hooks that no later load of this config will take over."""
+    if not (run.is_hook and _was_ours(config, run)):
+        return False
+    return run.pipeline not in config.entries or not owner_of(config, tx.destination, run.pipeline).has(run)
 
 
 def _no_heartbeat(config: Config) -> str:

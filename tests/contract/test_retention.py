@@ -62,6 +62,16 @@ def test_history_runs_limits_their_number(project, most, left):
     assert len(kept(project)) == left
 
 
+def test_runs_of_hooks_do_not_count_towards_history_runs_and_go_with_their_loads(project):
+    loaded(project)
+    project.config["settings"] |= {"historyRuns": 2, "historyDays": None}
+    project.pipeline(onSuccess=[{"command": ["true"]}])
+    project.sync(), project.sync()
+    age_by(project, 1000)
+    project.sync()
+    assert [mode for mode, _ in kept(project)] == ["mass", "hook", "mass", "hook"]
+
+
 def test_a_run_stays_while_it_has_open_rejects(project, source, destination):
     create(destination, "id integer PRIMARY KEY, status varchar(7)")
     loaded(project, maxRejected=1)

@@ -6,8 +6,11 @@ import signal
 
 import pytest
 
+from pipelines.monitoring.reports import history
 from pipelines.runs import fault_points
 from pipelines.runs.local import LocalRunner
+from pipelines.runs.owners import ledger_of
+from pipelines.runs.recovery import runs_for_workers
 from tests.support.commands import ForkedCommand, tablesync
 from tests.support.forks import fork
 from tests.support.hooks import called, calls, hook_runs, is_alive, pids, problems, recorder
@@ -121,3 +124,25 @@ def test_hooks_stay_owed_if_a_process_whose_config_lacks_them_takes_them(project
     assert (kind, "has no onSuccess for Orders" in text) == ("hook failed", True)
     tablesync(project.folder, "retry", "Orders")
     assert (called(project), problems(project)) == (["a"], [])
+
+
+@pytest.mark.parametrize("edit", ["renamed", pytest.param("given another table", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("finder", [pytest.param("a worker", marks=pytest.mark.slow), "the next sync"])
+def test_hooks_that_wait_for_an_entry_which_the_config_has_lost_are_ended(project, edit, finder):
+    project.pipeline(onSuccess=[recorder("a")])
+    before = project.loaded()
+    fork(_die_after_the_commit, project.path).join()
+    name = "Sales" if edit == "renamed" else "Orders"
+    del project.config["pipelines"]["Orders"]
+    project.pipeline(name, destination={"table": "sales"})
+
+    def statuses_after_a_look():
+        if finder == "a worker":
+            runs_for_workers(project.loaded(), ledger_of(project.loaded(), name))
+        else:
+            project.sync(name=name)
+        return [run.status for run in history(before, ["Orders"], 10) if run.is_hook]
+
+    assert statuses_after_a_look() == ["running"]
+    project.destination.end_leases()
+    assert (statuses_after_a_look(), called(project)) == (["failed"], [])
