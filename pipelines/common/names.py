@@ -60,3 +60,8 @@ def command(verb: str, name: str, options: str = "") -> str:
     """Gives a command that works as it is typed into a shell, whatever the name holds."""
     words = [options, "--", shlex.quote(name)] if name.startswith("-") else [shlex.quote(name), options]
     return " ".join(filter(None, ["tablesync", verb, *words]))
+
+
+def matches_wildcards(pattern: str, name: str) -> bool:
+    """Only * and ? are special, since tables and sheets may have brackets in their names. Letter case is ignored."""
+    return fnmatch.fnmatchcase(name.casefold(), pattern.casefold().replace("[", "[[]"))

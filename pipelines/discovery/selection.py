@@ -3,7 +3,6 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from itertools import count
 from typing import NamedTuple
 
@@ -66,12 +65,11 @@ def _matching(catalog: Sequence[SourceTable], patterns: Sequence[str], option: s
     """A pattern with a dot may also match schema.table."""
     matched: set[TableName] = set()
     for pattern in patterns:
-        folded = pattern.casefold().replace("[", "[[]")
         found = [
             table.name
             for table in catalog
-            if fnmatchcase(table.name.name.casefold(), folded)
-            or ("." in pattern and fnmatchcase(str(table.name).casefold(), folded))
+            if names.matches_wildcards(pattern, table.name.name)
+            or ("." in pattern and names.matches_wildcards(pattern, str(table.name)))
         ]
         if not found:
             known = dict.fromkeys(str(table.name) if "." in pattern else table.name.name for table in catalog)

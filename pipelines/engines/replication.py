@@ -2,10 +2,11 @@
 
 import logging
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from datetime import timedelta
 from typing import Any
 
+from pipelines.engines.activity import RunQuery
 from pipelines.engines.errors import if_possible
 
 log = logging.getLogger(__name__)
@@ -16,8 +17,6 @@ ASSUMED_LAG = timedelta(days=1)
 # This stands for a standby that stopped at an unknown time. It is so long that no watermark moves forward.
 UNBOUNDED_LAG = timedelta(days=3650)
 
-# It runs a statement that has no parameters, and returns the rows.
-RunQuery = Callable[[str], Sequence[Any]]
 
 _POSTGRESQL_ROLE = "SELECT CAST(pg_is_in_recovery() AS integer)"
 # Aurora's readers share their writer's storage, and refuse the functions that report on replay.

@@ -19,7 +19,7 @@ from pipelines.files.formats.base import POSITION, TableFile
 from pipelines.files.formats.column_names import loose_name, matches
 from pipelines.files.formats.json import JsonLinesFile
 from pipelines.files.formats.registry import file_errors, table_file
-from pipelines.files.formats.rows.data_rows import HeadedFile
+from pipelines.files.formats.rows.data_rows import HeadedFile, SourceContext
 from pipelines.files.paths import StoragePath
 from pipelines.sources.base import Part, Piece, Source, Split
 from pipelines.sources.expected_columns import ExpectedColumns
@@ -109,17 +109,19 @@ class FileSource(Source):
             with self._files.reading(piece) as stream:
                 yield table_file(stream, name, self._config, known)
 
+        source = SourceContext(
+            reopen,
+            rejects_text_in=lambda column: self._expect().rejects_text_in(column),
+            holds_numbers=lambda column: self._expect().holds_numbers(column),
+        )
         header: list[str] = []
         with (
             self._files.reading(piece) as stream,
             file_errors(name, self._config.encoding),
             _hiding_data(header, known),
         ):
-            file = table_file(stream, name, self._config, known)
-            if isinstance(file, HeadedFile):
-                file.reopen, file.rejects_text_in = reopen, lambda column: self._expect().rejects_text_in(column)
-                file.holds_numbers = lambda column: self._expect().holds_numbers(column)
-            elif settings := self._config.row_settings:
+            file = table_file(stream, name, self._config, known, source)
+            if not isinstance(file, HeadedFile) and (settings := self._config.row_settings):
                 raise BadFileError(f'"{settings[0]}" is only for CSV, Excel and fixed-width files. Leave it out.')
             header += file.names if is_hiding() else ()
             yield file

@@ -16,6 +16,7 @@ from pipelines.values.numbers import WIDEST_DECIMAL, decimal_type
 from pipelines.values.rows import Rows
 from pipelines.values.temporal import TIME, WALL_CLOCK
 from pipelines.values.types import NUMBERS, Column, ColumnType, Kind
+from pipelines.values.widening import INTEGER_DIGITS
 
 _FIRST_YEAR, _LAST_YEAR = 1900, 9999
 _EPOCH = date(1970, 1, 1).toordinal()
@@ -24,7 +25,6 @@ _NEW_YEARS = pa.array(
     [date(year, 1, 1).toordinal() - _EPOCH for year in range(_FIRST_YEAR, _LAST_YEAR + 1)]
     + [date.max.toordinal() + 1 - _EPOCH]
 )
-_DIGITS_BY_BITS = {16: 5, 32: 10, 64: 19}
 _DEFAULT_DIGITS = 38
 _NOT_A_DATE = "is not a CYYDDD date"
 
@@ -129,7 +129,7 @@ class ImpliedDecimals(_BlankAsNull):
 
     def _digits(self, source: ColumnType) -> int:
         if source.kind is Kind.INTEGER:
-            return max(_DIGITS_BY_BITS[source.size or 64], self.config.scale)
+            return max(INTEGER_DIGITS[source.size or 64], self.config.scale)
         declared = source.size - source.scale if source.kind is Kind.DECIMAL and source.size else _DEFAULT_DIGITS
         return min(max(declared, self.config.scale, 1), WIDEST_DECIMAL)
 

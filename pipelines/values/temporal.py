@@ -141,3 +141,12 @@ def _offsets(stamps: pa.Array, offset_at: Callable[[datetime], timedelta | None]
     changing = pc.and_(offsets.is_null(), stamps.is_valid())
     singly = pa.array([offset_at(stamp) for stamp in stamps.filter(changing).to_pylist()], _OFFSET)
     return pc.replace_with_mask(offsets.view(pa.int64()), changing, singly.view(pa.int64())).view(_OFFSET)
+
+
+def clock_text(nanoseconds: int) -> str:
+    """Formats a time of day, or a duration, whose hours go on beyond 24. A fraction has six digits, or else nine."""
+    seconds, fraction = divmod(abs(nanoseconds), 10**9)
+    clock = f"{'-' if nanoseconds < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
+    if fraction % 1000:
+        return f"{clock}.{fraction:09}"
+    return f"{clock}.{fraction // 1000:06}" if fraction else clock

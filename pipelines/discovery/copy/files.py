@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Sequence
-from fnmatch import fnmatchcase
 from urllib.parse import unquote, urlsplit
 
 from pipelines.common import names, redaction
@@ -120,7 +119,7 @@ def _chosen(sheets: Sequence[str], request: CopyRequest) -> list[str]:
     def matching(option: str, patterns: Sequence[str]) -> set[str]:
         matched = set()
         for pattern in patterns:
-            found = {one for one in sheets if fnmatchcase(one.casefold(), pattern.casefold().replace("[", "[[]"))}
+            found = {one for one in sheets if names.matches_wildcards(pattern, one)}
             if not found:
                 raise UsageError(f'{option} "{pattern}" matches no sheet. {names.suggest(pattern, sheets)}')
             matched |= found

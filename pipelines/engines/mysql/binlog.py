@@ -10,6 +10,7 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pipelines.engines.mysql.connection import Connection
+from pipelines.engines.mysql.rows import LENGTH_BYTES
 
 # The fields are the time, the type, the server id, the size, the offset of the event's end, and flags.
 _HEADER = struct.Struct("<IBIIIH")
@@ -27,7 +28,6 @@ OFFSET_LIMIT = 2**32
 _STOP_AT_END = 1
 # A server ends an older connection that gave the same server id, unless that id is 0.
 _NO_SERVER_ID = 0
-_LENGTH_BYTES = {252: 2, 253: 3, 254: 8}
 _PAYLOAD_COMPRESSION, _PAYLOAD_SIZE = 2, 3
 _ZSTD = 0
 _LONGEST_PAYLOAD_HEAD = 256
@@ -77,7 +77,7 @@ class Event(NamedTuple):
 
 def packed_integer(data: bytes, at: int) -> tuple[int, int]:
     """Gives the number, and the offset after it."""
-    if size := _LENGTH_BYTES.get(data[at]):
+    if size := LENGTH_BYTES.get(data[at]):
         return int.from_bytes(data[at + 1 : at + 1 + size], "little"), at + 1 + size
     return data[at], at + 1
 

@@ -12,6 +12,7 @@ from pipelines.config.files import FileConfig
 from pipelines.errors import BadFileError
 from pipelines.files.formats.base import TableFile, as_utf8, is_utf8, wrong_encoding
 from pipelines.files.formats.json import JsonLinesFile
+from pipelines.files.formats.rows.data_rows import HeadedFile, SourceContext
 from pipelines.files.formats.text.csv import DelimitedFile
 from pipelines.files.formats.text.fixed_width import FixedWidthFile
 from pipelines.files.formats.unpacking import (
@@ -112,8 +113,18 @@ def _is_binary(start: bytes) -> bool:
     return is_invalid and not is_utf16 and len(re.findall(rb"[\x02-\x08\x0e-\x19]", start)) > len(start) // 50
 
 
-def table_file(stream: IO[bytes], name: str, config: FileConfig, known: Collection[str]) -> TableFile:
-    """Trusts the content before the name, since many .xls files are text. `known` lists the expected columns."""
+def table_file(
+    stream: IO[bytes], name: str, config: FileConfig, known: Collection[str], source: SourceContext | None = None
+) -> TableFile:
+    """`known` lists the expected columns."""
+    file = _reader_for(stream, name, config, known)
+    if isinstance(file, HeadedFile):
+        file.source = source
+    return file
+
+
+def _reader_for(stream: IO[bytes], name: str, config: FileConfig, known: Collection[str]) -> TableFile:
+    """Trusts the content before the name, since many .xls files are text."""
     if config.layout:
         content = text_content(stream, name, config.encoding)
         return FixedWidthFile(utf8_text(content, config.encoding), config, known, seekable=_can_seek(content, config))

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 
 from pipelines.files.formats.json import Number, serialise
 from pipelines.values.convert import plain_layout
+from pipelines.values.temporal import clock_text
 
 _NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
 _EPOCH = datetime(1970, 1, 1)
@@ -22,24 +23,11 @@ _DAY_NANOSECONDS = 86_400 * 10**9
 _YEARS_1_TO_9999 = range(-719_162 * _DAY_NANOSECONDS, 2_932_897 * _DAY_NANOSECONDS)
 
 
-def _fraction(nanoseconds: int) -> str:
-    if nanoseconds % 1000:
-        return f".{nanoseconds:09}"
-    return f".{nanoseconds // 1000:06}" if nanoseconds else ""
-
-
 def date_text(days: int) -> str:
     cycles, rest = divmod(days, _CYCLE_DAYS)
     day = date(1970, 1, 1) + timedelta(rest)
     year = day.year + cycles * _CYCLE_YEARS
     return f"{'-' if year < 0 else ''}{abs(year):04}-{day:%m-%d}"
-
-
-def clock_text(nanoseconds: int) -> str:
-    """Formats a time of day, or a duration, whose hours go on beyond 24."""
-    seconds, fraction = divmod(abs(nanoseconds), 10**9)
-    clock = f"{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}{_fraction(fraction)}"
-    return f"-{clock}" if nanoseconds < 0 else clock
 
 
 def timestamp_text(nanoseconds: int, zone: tzinfo | None = None) -> str:

@@ -9,7 +9,8 @@ from typing import Any
 from uuid import UUID
 
 from pipelines.files import limits
-from pipelines.files.formats.parquet.values import clock_text, date_text, number, timestamp_text
+from pipelines.files.formats.parquet.values import date_text, number, timestamp_text
+from pipelines.values.temporal import clock_text
 
 _PRIMITIVE, _SHORT_TEXT, _OBJECT = range(3)
 _PARTS = {"metadata", "value", "typed_value"}

@@ -8,7 +8,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import reduce
 
 import pyarrow as pa
@@ -34,6 +34,7 @@ from pipelines.files.formats.rows.row_shapes import (
     wildcard_regex,
 )
 from pipelines.files.formats.rows.suspect_rows import END_MARKER, SECOND_TABLE, TAIL_ROWS, Suspect, SuspectRows
+from pipelines.values.text_parser import trimmed
 
 # A file of less than this is checked as one block.
 BATCH_BYTES = limits.MEBIBYTE
@@ -42,20 +43,28 @@ _MOST_HELD_BYTES = 8 * limits.MEBIBYTE
 _AFTER_COUNT = re.compile(r"Completion time: .*|\(return status = 0\)|Elapsed: [\d:.]+|Time: [\d.]+ ms.*")
 
 
-__all__ = ["CellBlock", "HeadedFile"]
+__all__ = ["CellBlock", "HeadedFile", "SourceContext"]
+
+
+@dataclass(frozen=True)
+class SourceContext:
+    """What a reader may ask of the source that opened its file."""
+
+    # It opens the file once more, to add up or count its rows.
+    reopen: Callable[[], AbstractContextManager[TableFile]]
+    # A row with text in such a column goes among the rejected rows, so it need not be refused here.
+    rejects_text_in: Callable[[str], bool]
+    # The config or the table gives such a column a number type.
+    holds_numbers: Callable[[str], bool]
 
 
 class HeadedFile(TableFile):
     """A file whose rows may be other than data. Its reader calls `use_header`, and implements `cells`."""
 
-    # The file's source sets these three. The first opens it once more, to add up or count its rows.
-    reopen: Callable[[], AbstractContextManager[TableFile]]
-    # A row with text in such a column goes among the rejected rows, so it need not be refused here.
-    rejects_text_in: Callable[[str], bool] | None = None
+    # `table_file` sets it. Only a file whose config keeps all rows can do without.
+    source: SourceContext | None = None
     # NULL has a text of its own, as in a dump, so a row that holds one is not empty.
     writes_nulls = False
-    # The config or the table gives such a column a number type.
-    holds_numbers: Callable[[str], bool] | None = None
 
     def use_header(self, row: HeaderRow, config: FileConfig, known: Collection[str]) -> None:
         self._config, self._header = config, Header(row, config, known)
@@ -130,7 +139,8 @@ class _DataRows:
             self._skipped_in_file = self._skipped
             yield self._whole_file
             return
-        with self._file.reopen() as file:
+        assert self._file.source is not None
+        with self._file.source.reopen() as file:
             assert isinstance(file, HeadedFile)
             again = _DataRows(file, self._naming, self._config)
             yield from again._kept(file.cells(None))
@@ -160,8 +170,8 @@ class _DataRows:
         """Leaves out empty rows, and gathers all cells beyond the header in one last column."""
         columns, beyond = list(block.columns[: self._width]), block.columns[self._width :]
         if self._header.is_aligned:
-            columns = [_trimmed(values) for values in columns]
-        columns.append(pc.coalesce(*map(_trimmed, beyond)) if beyond else pa.nulls(len(block), pa.string()))
+            columns = [trimmed(values) for values in columns]
+        columns.append(pc.coalesce(*map(trimmed, beyond)) if beyond else pa.nulls(len(block), pa.string()))
         block = replace(block, columns=columns)
         if self._keeps_empty:
             return block
@@ -190,10 +200,10 @@ class _DataRows:
 
     def _matches(self, block: CellBlock, pattern: str | Mapping[str, str], setting: str) -> pa.Array:
         if isinstance(pattern, str):
-            compared = [(pc.coalesce(*map(_trimmed, block.columns)), pattern)]
+            compared = [(pc.coalesce(*map(trimmed, block.columns)), pattern)]
         else:
             places = (names.require(name, self._columns, wanted_by=setting, place="the file") for name in pattern)
-            columns = (_trimmed(block.columns[self._columns[name]]) for name in places)
+            columns = (trimmed(block.columns[self._columns[name]]) for name in places)
             compared = list(zip(columns, pattern.values(), strict=True))
         found = (pc.match_substring_regex(values.fill_null(""), wildcard_regex(text)) for values, text in compared)
         return reduce(pc.and_, found)
@@ -305,12 +315,12 @@ class _DataRows:
 
     def _will_be_rejected(self, block: CellBlock, suspect: Suspect) -> bool:
         """To reject the header of a second table would let that table's rows load."""
-        cells, rejects = block.row(suspect.at), self._file.rejects_text_in
+        cells, source = block.row(suspect.at), self._file.source
         has_lost_cells = block.position(suspect.at) in block.uneven and len(filled_columns(cells)) > 1
-        if rejects is None or has_lost_cells or suspect.looks_like == SECOND_TABLE:
+        if source is None or has_lost_cells or suspect.looks_like == SECOND_TABLE:
             return False
         misplaced = self._suspects.usual.misplaced_text(cells)
-        return any(rejects(name) for name, column in self._columns.items() if column in misplaced)
+        return any(source.rejects_text_in(name) for name, column in self._columns.items() if column in misplaced)
 
     def _require_names(self, block: CellBlock) -> None:
         unnamed = set(range(self._width + 1)) - set(self._columns.values())
@@ -368,11 +378,6 @@ class _DataRows:
 
     def _place(self, block: CellBlock, at: int) -> str:
         return f"{self._unit.capitalize()} {block.position(at):,}"
-
-
-def _trimmed(values: pa.Array) -> pa.Array:
-    values = pc.utf8_trim_whitespace(values)
-    return pc.if_else(pc.equal(values, ""), pa.scalar(None, pa.string()), values)
 
 
 def _last_filled(block: CellBlock, count: int) -> list[int]:

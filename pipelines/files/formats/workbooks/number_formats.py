@@ -8,6 +8,7 @@ from math import isfinite
 from operator import eq, ge, gt, le, lt, ne
 
 from pipelines.files.formats.workbooks.base import Code, Typed
+from pipelines.values.temporal import clock_text
 
 Formatter = Callable[[float], str | None]
 
@@ -58,9 +59,7 @@ def serial_of(day: date, *, from_1904: bool) -> int:
 
 
 def _clock(milliseconds: int) -> str:
-    seconds, fraction = divmod(abs(milliseconds), 1000)
-    clock = f"{'-' if milliseconds < 0 else ''}{seconds // 3600:02}:{seconds // 60 % 60:02}:{seconds % 60:02}"
-    return f"{clock}.{fraction:03}000" if fraction else clock
+    return clock_text(milliseconds * 10**6)
 
 
 def days_of(text: str) -> float | None:

@@ -36,7 +36,6 @@ from pipelines.files.formats.workbooks.base import (
 )
 from pipelines.files.formats.workbooks.ods import ods_sheets
 from pipelines.files.formats.workbooks.package import Package
-from pipelines.files.formats.workbooks.xls import XlsBook
 from pipelines.files.formats.workbooks.xlsb import XlsbBook
 from pipelines.files.formats.workbooks.xlsx import XlsxBook
 
@@ -121,7 +120,7 @@ class WorkbookFile(HeadedFile):
             yield CellBlock(arrays, pa.array(lines, pa.int64()))
 
     def _takes_numbers(self, at: int) -> bool:
-        return bool(self.holds_numbers and at in self._name_at and self.holds_numbers(self._name_at[at]))
+        return bool(self.source and at in self._name_at and self.source.holds_numbers(self._name_at[at]))
 
     def batches(self, span: FileSpan | None = None) -> Iterator[pa.RecordBatch]:
         for batch in super().batches(span):
@@ -162,6 +161,9 @@ def filled_sheets(stream: IO[bytes]) -> list[str]:
 def _sheets(stream: IO[bytes], encoding: str) -> list[Sheet]:
     start = first_bytes(stream)
     if OLD_EXCEL.match(start):
+        # No other kind of workbook needs xlrd.
+        from pipelines.files.formats.workbooks.xls import XlsBook
+
         return XlsBook(stream, encoding).sheets
     if not start.startswith(ZIP):
         raise BadFileError('It is not a workbook. Remove "format", so that its content decides how it is read.')
