@@ -9,7 +9,7 @@ from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.runs import Run, Stage
 from pipelines.operations.request import Request
 from pipelines.operations.sync.backfill.stepping import period_of
-from pipelines.runs.dispatch import is_paused_period
+from pipelines.runs.dispatch import is_paused_series
 from pipelines.runs.request import Cause
 
 
@@ -85,7 +85,7 @@ def progress_of(tx: Transaction, run: Run) -> Progress:
     note = None
     if postponed := tx.ledger.jobs.postponed(run.id):
         note = f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end."
-    if is_paused_period(tx, run):
+    if is_paused_series(tx, run):
         note = f"Its backfill is paused. `tablesync resume {run.pipeline}` lets it go on."
     # A run with no heartbeat at all has ended since it was read.
     stalled = bool(heartbeats) and len(tx.ledger.heartbeats.expired(run.id)) == len(heartbeats)

@@ -12,7 +12,7 @@ from pipelines.ledger import Ledger, Transaction, ledger_for
 from pipelines.ledger.jobs import PLAN, Job, JobKind, JobStatus
 from pipelines.ledger.runs import Owner, Run, Stage, Status
 from pipelines.runs.owners import ledger_of, owner_of
-from pipelines.runs.request import Cause, RunRequest, connections_of
+from pipelines.runs.request import Cause, RunRequest, connections_of, continues_series, is_in_series
 from pipelines.runs.state import end_run, start_planning
 
 
@@ -67,19 +67,14 @@ def blackout_until(config: Config, source: str, now: datetime) -> datetime | Non
     return blackout_end(config.connection(source).blackout, now, config.timezone(source))
 
 
-def is_later_period(run: Run) -> bool:
-    """Nobody has started such a run by hand, so it obeys a pause and a blackout."""
-    return run.cause == Cause.BACKFILL and bool(run.request["request"]["follows"])
-
-
-def is_paused_period(tx: Transaction, run: Run) -> bool:
-    is_next = run.stage == Stage.WAITING and is_later_period(run)
+def is_paused_series(tx: Transaction, run: Run) -> bool:
+    is_next = run.stage == Stage.WAITING and continues_series(run)
     return is_next and tx.ledger.states.get(run.pipeline, run.destination).paused
 
 
 def waits_for(request: RunRequest, holder: Run) -> bool:
-    """A backfill holds its table nearly all the time, so every run waits for the end of a period."""
-    return request.waits or holder.cause == Cause.BACKFILL
+    """A run that was skipped whenever a series held its table would hardly ever start."""
+    return request.waits or is_in_series(holder)
 
 
 def issue_messages(config: Config, tx: Transaction, run: Run) -> list[JobMessage]:
@@ -100,7 +95,7 @@ def advance(config: Config, ledger: Ledger, run: Run) -> list[JobMessage]:
     """Gives the messages that are due for a run which no finishing job is about to move on."""
     with ledger.reading() as tx:
         now = tx.ledger.now()
-        if not tx.ledger.jobs.due(run.id, now, 1) or is_paused_period(tx, run):
+        if not tx.ledger.jobs.due(run.id, now, 1) or is_paused_series(tx, run):
             return []
         holder = tx.ledger.runs.rival(run) if run.stage == Stage.WAITING else None
     if run.stage == Stage.WAITING:
@@ -109,8 +104,8 @@ def advance(config: Config, ledger: Ledger, run: Run) -> list[JobMessage]:
             return []
     with ledger.transaction() as tx:
         locked = tx.ledger.runs.lock(run.id)
-        is_next_period = locked and locked.stage == Stage.WAITING and is_later_period(locked)
-        if is_next_period and (until := blackout_until(config, connections_of(run)[0], now)):
+        is_next = locked and locked.stage == Stage.WAITING and continues_series(locked)
+        if is_next and (until := blackout_until(config, connections_of(run)[0], now)):
             # It waits before it claims the table, which stays free for a sync by hand.
             tx.ledger.jobs.update(tx.ledger.jobs.get(run.id, PLAN), status=JobStatus.PENDING, due_at=until)
             return []
@@ -189,8 +184,8 @@ def _parents(config: Config, request: RunRequest) -> list[Run]:
 
 
 def _failed_parent(run: Run, parents: list[Run]) -> Run | None:
-    if run.cause == Cause.BACKFILL:
-        # A period only lets other runs go first.
+    if is_in_series(run):
+        # It only lets other runs go first.
         return None
     harmless = [Status.RUNNING, Status.SUCCEEDED]
     if run.cause == Cause.SCHEDULE:

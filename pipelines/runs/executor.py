@@ -21,11 +21,11 @@ from pipelines.ledger.runs import Run, Stage, Status
 from pipelines.runs import state
 from pipelines.runs.attempt import Attempt, claim, fail_attempt
 from pipelines.runs.cleanup import discard_earlier_plan, drop_stale_staging, prune_history
-from pipelines.runs.dispatch import JobMessage, TableLocks, blackout_until, is_later_period, issue_messages, starting
+from pipelines.runs.dispatch import JobMessage, TableLocks, blackout_until, issue_messages, starting
 from pipelines.runs.fault_points import Point
 from pipelines.runs.operation import Operation
 from pipelines.runs.registry import operation_for
-from pipelines.runs.request import Cause, connections_of
+from pipelines.runs.request import Cause, connections_of, continues_series
 
 log = logging.getLogger(__name__)
 
@@ -180,7 +180,7 @@ def _locking(ledger: Ledger, run: Run) -> Iterator[tuple[Transaction, Run | None
 def _claim(config: Config, ledger: Ledger, tx: Transaction, run: Run, job: Job, worker: str | None) -> Attempt | None:
     if job.status not in (JobStatus.PENDING, JobStatus.SENT):
         return None
-    obeys_blackout = (run.cause == Cause.SCHEDULE or is_later_period(run)) and job.kind.reads_source
+    obeys_blackout = (run.cause == Cause.SCHEDULE or continues_series(run)) and job.kind.reads_source
     if obeys_blackout and (until := blackout_until(config, connections_of(run)[0], tx.ledger.now())):
         tx.ledger.jobs.update(job, status=JobStatus.PENDING, due_at=until)
         return None

@@ -72,6 +72,16 @@ class RunSpec:
         return replace(self, request=self.request | {"request": asked})
 
 
+def is_in_series(run: Run) -> bool:
+    """A series, such as a backfill's periods, holds its table nearly all the time. Others go between its runs."""
+    return run.cause == Cause.BACKFILL
+
+
+def continues_series(run: Run) -> bool:
+    """Nobody has started such a run by hand, so it obeys a pause and a blackout."""
+    return is_in_series(run) and bool(run.request["request"]["follows"])
+
+
 def connections_of(run: Run | RunSpec) -> tuple[str, str]:
     """Gives the names of a run's source and of the destination that holds its ledger."""
     if "connections" in run.request:

@@ -17,12 +17,12 @@ from pipelines.monitoring.reports import unrecorded_run, with_briefs
 from pipelines.operations.request import Request, spec_for
 from pipelines.operations.verify.findings import findings_of
 from pipelines.runs.control import stop_run
-from pipelines.runs.dispatch import advance, is_later_period, parent_failed
+from pipelines.runs.dispatch import advance, parent_failed
 from pipelines.runs.local import LocalRunner, abandon, default_concurrency
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.processes import Terminated, forked_pool, raising_on_sigterm
 from pipelines.runs.registry import operation_for
-from pipelines.runs.request import Cause, RunSpec
+from pipelines.runs.request import Cause, RunSpec, continues_series
 from pipelines.runs.submit import after_parents, submit_run
 from tasks import broker
 from tasks.hooks import allow_task_hooks
@@ -117,7 +117,7 @@ class Fleet:
 
 
 def _shows_a_worker(run: Run) -> bool:
-    return run.stage != Stage.WAITING or run.cause == Cause.LOAD or is_later_period(run)
+    return run.stage != Stage.WAITING or run.cause == Cause.LOAD or continues_series(run)
 
 
 def dispatch(config: Config, requests: Sequence[Request], options: DispatchOptions) -> NoReturn:
