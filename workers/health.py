@@ -10,6 +10,7 @@ from pipelines.monitoring.health import TableHealth, table_health
 from pipelines.monitoring.logs import LogHealth, unused_slots
 from pipelines.monitoring.problems import ProblemKind
 from pipelines.monitoring.reports import iso
+from pipelines.monitoring.states import State, count_states, state_of
 from tasks import broker, presence
 
 
@@ -38,12 +39,14 @@ class Health:
         return all(check.ok for check in self.checks) and not has_problem
 
     @property
-    def unloaded(self) -> int:
-        return sum(table.is_unloaded for table in self.tables)
+    def healthy(self) -> int:
+        return count_states(self.tables).get(State.HEALTHY, 0)
 
     @property
-    def disabled(self) -> int:
-        return sum(table.is_disabled for table in self.tables)
+    def set_apart(self) -> str:
+        """Counts the tables that have no problem and yet are not healthy, as in "2 paused, 1 never loaded"."""
+        counts = count_states(table for table in self.tables if not table.problems)
+        return ", ".join(f"{count:,} {state}" for state, count in counts.items() if state != State.HEALTHY)
 
     def report(self) -> dict[str, Any]:
         return {
@@ -62,6 +65,7 @@ def _table_report(table: TableHealth) -> dict[str, Any]:
         "table": status.pipeline,
         "group": status.group,
         "ok": not table.problems,
+        "health": state_of(table),
         "state": status.state,
         "enabled": status.enabled,
         "stale": table.has(ProblemKind.STALE),

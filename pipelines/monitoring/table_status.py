@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
+from pipelines.common.names import counted
 from pipelines.ledger.files import File
 from pipelines.ledger.pipeline_state import PipelineState, RunSummary
 from pipelines.ledger.runs import Run, Status
@@ -15,10 +16,12 @@ from pipelines.monitoring.progress import Progress
 from pipelines.monitoring.reports import found_damage, iso, run_report
 from pipelines.operations.sync.changes import method_named
 from pipelines.operations.sync.completeness import Completeness, is_in_future
+from pipelines.operations.verify.findings import findings_of
 from pipelines.runs.hooks import FailedHooks
+from pipelines.runs.request import Cause
 
 _LOG_STATES = (ProblemKind.POSITION_LOST, ProblemKind.LOG_AT_RISK, ProblemKind.LOG_UNMEASURED)
-# The command and the dashboard both show these states in red. The last is a file's.
+# The commands and the dashboard show these in red. The last is a file's.
 BAD_STATES = (
     *("failed", "stalled", "unreachable", "incomplete", "differs", "check failed", *_LOG_STATES),
     *(ProblemKind.HOOK, "files failed", "FAILED"),
@@ -80,6 +83,35 @@ class TableStatus:
         return self.backfill if self.backfill and self.backfill.backfill.is_first_load else None
 
     @property
+    def unfinished_backfill(self) -> BackfillStatus | None:
+        """An ordinary run ends the interest in a backfill that was stopped, unless that is the first load."""
+        backfill = self.backfill
+        if backfill is None or backfill.state == "finished":
+            return None
+        is_last_run = self.last_run is not None and self.last_run.cause == Cause.BACKFILL
+        return backfill if backfill.is_running or backfill.has_failed or self.first_load or is_last_run else None
+
+    @property
+    def verify_result(self) -> str | None:
+        """Says in a few words what its last verify or repair found."""
+        if self.last_verify is None:
+            return None
+        found = findings_of(self.last_verify)
+        if found is None or self.last_verify.status != Status.SUCCEEDED:
+            return "could not be checked"
+        if found.unexplained:
+            return f"{counted(found.unexplained, 'row')} {'differs' if found.unexplained == 1 else 'differ'}"
+        if not found.total:
+            return "no differences"
+        return counted(found.total, "difference") + (" pending" if found.remaining is None else " repaired")
+
+    @property
+    def has_failed_verify(self) -> bool:
+        return self.last_verify is not None and self.whole_run(self.last_verify).id in {
+            run.id for run in self.failed_checks
+        }
+
+    @property
     def hook_problem(self) -> Problem | None:
         """A member inherits the problem of hooks that its group's run fired."""
         if self.current_hooks and self.current_hooks.stalled:
@@ -115,6 +147,7 @@ class TableStatus:
 
     @property
     def state(self) -> str:
+        """Programs read this as `state` in JSON. It ignores age and rejects, so people are shown `states.state_of`."""
         if self.error:
             return "unreachable"
         if self.current:

@@ -225,6 +225,6 @@ def test_the_output_for_many_tables_keeps_to_those_that_stand_out(project):
     tablesync(project.folder, "sync", "north_7", code=1)
     table, note = tablesync(project.folder, "status").out.split("\n\n")
     states = [line.split()[:2] for line in table.splitlines()[1:]]
-    assert states == [["north", "failed"], ["north_7", "failed"], ["south", "never"]]
+    assert states == [["north", "failing"], ["north_7", "failing"], ["south", "never"]]
     assert "39 more tables" in note
     assert "north_20" in tablesync(project.folder, "status", "north").out

@@ -131,7 +131,7 @@ def test_one_plant_of_five_is_paused_synced_and_alerted_by_its_tag(plants, datab
     for plant in PLANTS:
         assert_holds(reports, plant, [1, 2, 3, 4])
     states = [line.split()[:2] for line in tablesync("status").split("\n\n")[0].splitlines()[1:]]
-    assert states == [["north", "paused"], *([plant, "succeeded"] for plant in OTHERS)]
+    assert states == [["north", "paused"], *([plant, "healthy"] for plant in OTHERS)]
     tablesync("resume", "--tag", "north")
     assert alerts() == []
 

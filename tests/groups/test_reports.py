@@ -153,7 +153,7 @@ def test_a_catch_up_makes_good_a_first_full_load_that_failed(shop):
 def test_status_and_health_give_a_groups_failure_once_and_do_not_count_it_as_a_table(shop):
     fail(shop, "sales")
     lines = tablesync(shop.folder, "status", "sales").out.splitlines()
-    assert [line[:16] for line in lines[1:4]] == ["sales     failed", "  lines   failed", "  orders  failed"]
+    assert [line[:17] for line in lines[1:4]] == ["sales     failing", "  lines   failing", "  orders  failing"]
     assert [line[:14] for line in lines[4:]] == ["", "sales: orders:"]
     *_, problem, count = lines = tablesync(shop.folder, "health", code=1).out.splitlines()
     assert (sum("UNHEALTHY" in line for line in lines), count) == (1, "0 of 2 tables healthy.")

@@ -74,17 +74,15 @@ def test_a_group_is_not_counted_as_a_table(sales, client):
 
 
 @pytest.mark.slow
-def test_a_large_group_is_shown_in_short_with_a_few_queries_and_its_unhealthy_member_first(site, client):
+def test_a_large_group_is_shown_in_short_with_a_few_queries_and_its_unhealthy_member(site, client):
     define(site, [f"t{number}" for number in range(40)])
     run_id = site.sync("mass", "sales").run_id
     [run] = with_briefs(site.loaded(), history(site.loaded(), ["sales"], 1))
     assert results.tables_of_chunk(site.loaded(), run, 1)["tables"][20:] == ["and 20 more"]
     site.database.run("DELETE FROM t39")
     overview = client.get("/").text
-    assert (re.findall(r'data-table="(\w+)"', overview)[:2], "and 30 more tables" in overview) == (
-        ["sales", "t39"],
-        True,
-    )
+    assert re.findall(r'data-table="(\w+)"', overview)[-2:] == ["t9", "t39"]
+    assert "and 29 more tables" in overview
     statements = []
 
     def count(*arguments):

@@ -14,17 +14,16 @@ from pipelines.ledger.pipeline_state import ROW_COUNTS
 from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
 from pipelines.monitoring.alerts import send_alerts
-from pipelines.monitoring.backfill import BackfillStatus
 from pipelines.monitoring.groups import merged_warnings, result_of, stands_out
-from pipelines.monitoring.health import advice_if_incomplete
+from pipelines.monitoring.health import TableHealth, advice_if_incomplete, table_health
 from pipelines.monitoring.logs import unused_slots
+from pipelines.monitoring.problems import ProblemKind
 from pipelines.monitoring.progress import describe
-from pipelines.monitoring.status import statuses
+from pipelines.monitoring.states import State, describe_state, state_of
 from pipelines.monitoring.table_status import NEVER_RUN, PARTLY_LOADED, TableStatus
 from pipelines.operations.request import Request
 from pipelines.operations.retry import replay_of
 from pipelines.runs.owners import with_members
-from pipelines.runs.request import Cause
 from workers.cli import common
 from workers.cli.dispatch import DispatchOptions, dispatch
 from workers.cli.output import Exit, say, show, show_json
@@ -41,22 +40,25 @@ def status(
     config = load_config()
     chosen = select(config, pipelines, tags, not (pipelines or tags), None)
     groups = config.groups.keys() & chosen
-    found = statuses(config, with_members(config, [name for name in chosen if config.group_of(name) not in groups]))
+    names = with_members(config, [name for name in chosen if config.group_of(name) not in groups])
+    tables = table_health(config, names)
+    found = [table.status for table in tables]
     if as_json:
-        for table in found:
-            show_json(table.report())
+        for table in tables:
+            show_json(table.status.report() | {"health": state_of(table)})
     else:
         is_folded = len(groups) > 1 and len(found) > _MOST_ROWS
-        shown = _folded(found, groups) if is_folded else found
-        rows = [_status_row(table, is_indented=table.group in groups) for table in shown]
+        shown = _folded(tables, groups) if is_folded else tables
+        rows = [_status_row(table, is_indented=table.status.group in groups) for table in shown]
         show_table(["Table", "State", "Data as of", "Next due", "Rejects"], rows)
-        if changing := [table for table in shown if table.method]:
+        if changing := [table.status for table in shown if table.status.method]:
             show("")
             rows = [_changes_row(table, is_indented=table.group in groups) for table in changing]
             show_table(["Table", "Changes by", "Position", "Lag", "Retained log"], rows)
         unreachable = [config.ledger_connection(table.pipeline) for table in found if table.error]
         unused = [] if pipelines or tags else unused_slots(config, unreachable)
-        notes = [*_notes(config, found), *(f"{one.slot.name}: {one.problems[0].text}" for one in unused)]
+        notes = [*_notes(config, found), *_notes_on_limits(tables)]
+        notes += [f"{one.slot.name}: {one.problems[0].text}" for one in unused]
         if left_out := len(found) - len(shown):
             notes.append(
                 f"The groups stand for {counted(left_out, 'more table')}. `tablesync status GROUP` lists them."
@@ -66,20 +68,22 @@ def status(
     raise typer.Exit(Exit.FAILED if any(row.error for row in found) else Exit.DONE)
 
 
-def _folded(found: list[TableStatus], groups: set[str]) -> list[TableStatus]:
-    """Leaves out each member of these groups that has no rejects, and has succeeded or is as all the others are."""
-    mixed = {group.pipeline for group in found if len({member.state for member in group.members}) > 1}
-    return [
-        table
-        for table in found
-        if table.group not in groups or table.open_rejects or (table.group in mixed and table.state != "succeeded")
-    ]
+def _folded(tables: list[TableHealth], groups: set[str]) -> list[TableHealth]:
+    """Leaves out each member of these groups that has no rejects, and is healthy or is as all the others are."""
+    mixed = {group.status.pipeline for group in tables if len(set(map(describe_state, group.members))) > 1}
+
+    def is_notable(member: TableHealth) -> bool:
+        is_unlike_others = member.status.group in mixed and describe_state(member) != State.HEALTHY
+        return is_unlike_others or member.status.open_rejects > 0
+
+    return [table for table in tables if table.status.group not in groups or is_notable(table)]
 
 
-def _status_row(table: TableStatus, *, is_indented: bool) -> list[str | int]:
-    age = reports.relative(table.pipeline_state.watermark)
-    name = f"  {table.pipeline}" if is_indented else table.pipeline
-    return [name, table.state, age, reports.due(table.next_due), table.open_rejects]
+def _status_row(table: TableHealth, *, is_indented: bool) -> list[str | int]:
+    status = table.status
+    age = reports.relative(status.pipeline_state.watermark)
+    name = f"  {status.pipeline}" if is_indented else status.pipeline
+    return [name, describe_state(table), age, reports.due(status.next_due), status.open_rejects]
 
 
 def _changes_row(table: TableStatus, *, is_indented: bool) -> list[str | int]:
@@ -103,8 +107,9 @@ def _notes(config: Config, found: list[TableStatus]) -> list[str]:
             notes += _group_notes(row)
         elif row.completeness.reason:
             notes.append(f"{row.pipeline}: {row.completeness.reason} {advice_if_incomplete(config, row)}".strip())
-        if row.backfill and _is_news(row.backfill, row):
-            notes.append(f"{row.pipeline}: {row.backfill.text} {row.backfill.advice}".strip())
+        # The note on an incomplete table covers its first load.
+        if (backfill := row.unfinished_backfill) and (backfill.has_failed or not row.first_load):
+            notes.append(f"{row.pipeline}: {backfill.text} {backfill.advice}".strip())
     for row in found:
         for report in row.schema_reports:
             seen = reports.relative(report["seenAt"])
@@ -121,11 +126,15 @@ def _notes(config: Config, found: list[TableStatus]) -> list[str]:
     return list(dict.fromkeys([*notes, *(row.error for row in found if row.error)]))
 
 
-def _is_news(backfill: BackfillStatus, table: TableStatus) -> bool:
-    """The note on an incomplete table covers its first load, and an ordinary run ends the interest in a stopped one."""
-    is_last_run = table.last_run is not None and table.last_run.cause == Cause.BACKFILL
-    is_open = backfill.is_running or (is_last_run and backfill.state != "finished")
-    return backfill.has_failed or (is_open and not table.first_load)
+def _notes_on_limits(tables: list[TableHealth]) -> list[str]:
+    """Explains the states that come from a limit on age, heartbeats or rejects, and that no run's error explains."""
+    notes = [
+        f"{table.status.group if problem.inherited else table.status.pipeline}: {problem.text}"
+        for table in tables
+        for problem in table.problems
+        if not table.members and problem.kind in (ProblemKind.STALE, ProblemKind.STALLED, ProblemKind.REJECTS)
+    ]
+    return list(dict.fromkeys(notes))
 
 
 def _group_notes(group: TableStatus) -> Iterator[str]:
@@ -245,14 +254,13 @@ def health(
             show(f"{'ok' if check.ok else 'UNHEALTHY':<9}  {check.name}: {check.message}")
         for table in (*found.groups, *found.tables):
             for problem in () if table.status.error else table.own_problems:
-                show(f"UNHEALTHY  {table.status.pipeline}: {problem.kind}. {problem.text}")
+                kind = describe_state(table) if problem.kind == state_of(table) else problem.kind
+                show(f"UNHEALTHY  {table.status.pipeline}: {kind}. {problem.text}")
         for log in {log.slot.name: log for table in found.tables for log in table.status.logs}.values():
             if not log.problems:
                 show(f"{'ok':<9}  log of {log.slot.owner}: lag {log.lag}, retained {log.retained}")
-        healthy = sum(not table.problems for table in found.tables) - found.unloaded - found.disabled
-        unloaded = f", {found.unloaded:,} never loaded" if found.unloaded else ""
-        disabled = f", {found.disabled:,} disabled" if found.disabled else ""
-        show(f"{healthy:,} of {counted(len(found.tables), 'table')} healthy{unloaded}{disabled}.")
+        healthy = f"{found.healthy:,} of {counted(len(found.tables), 'table')} healthy"
+        show(f"{healthy}, {found.set_apart}." if found.set_apart else f"{healthy}.")
     if alert:
         send_alerts(config)
     raise typer.Exit(Exit.DONE if found.is_healthy else Exit.FAILED)

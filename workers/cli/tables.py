@@ -7,10 +7,12 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from pipelines.monitoring.problems import ProblemKind
 from pipelines.monitoring.table_status import BAD_STATES
 from workers.cli.output import printable
 
-_COLOURS = {"succeeded": "green", "running": "cyan"} | dict.fromkeys(BAD_STATES, "red")
+_COLOURS = {"succeeded": "green", "healthy": "green", "running": "cyan"}
+_COLOURS |= dict.fromkeys([*BAD_STATES, *ProblemKind], "red")
 _COLOURS |= dict.fromkeys(["skipped", "cancelled", "paused", "disabled", "unused"], "yellow")
 _UNBOUNDED_WIDTH = 10_000
 
@@ -23,5 +25,6 @@ def show_table(headers: Sequence[str], rows: Iterable[Sequence[str | int]]) -> N
         table.add_column(header, justify="right" if any(isinstance(row[position], int) for row in listed) else "left")
     for row in listed:
         cells = [f"{cell:,}" if isinstance(cell, int) else printable(cell) for cell in row]
-        table.add_row(*(Text(cell, _COLOURS.get(cell, "")) for cell in cells))
+        # A state may have other facts after it, in brackets.
+        table.add_row(*(Text(cell, _COLOURS.get(cell.partition(" (")[0], "")) for cell in cells))
     Console(file=sys.stdout, width=_UNBOUNDED_WIDTH, highlight=False).print(table)

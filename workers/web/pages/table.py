@@ -4,9 +4,9 @@ from flask import render_template
 
 from pipelines.monitoring import reports
 from pipelines.monitoring.health import table_health
+from pipelines.monitoring.overview import in_load_order
 from tasks.sync import watched_config
 from workers.web.pages.common import MOST_SHOWN, query_argument
-from workers.web.pages.fleet import unhealthy_first
 
 
 def table() -> str:
@@ -19,7 +19,7 @@ def table() -> str:
         "table.html",
         name=name,
         health=health,
-        members=unhealthy_first(health.members),
+        members=in_load_order(config, health),
         entries=config.entries,
         runs=runs,
         rejects=rejects,
