@@ -9,6 +9,7 @@ from celery import Task, shared_task
 from celery.exceptions import Ignore
 
 from pipelines.common.redaction import redact
+from pipelines.common.requester import requested_by
 from pipelines.config.config import Config
 from pipelines.config.loader import WatchedConfig
 from pipelines.config.modes import parse_mode
@@ -64,7 +65,10 @@ def sync_table(
         name = config.entry(table)
         # A feed, an export and an archive have one mode each.
         request = _request(name, mode if name in config.synced else "incremental", min_date, max_date, params, force)
-        run = submit_run(config, spec_for(config, request), task.request.id)
+        # Celery gives the sender as PROCESS@HOST.
+        sender = (task.request.origin or "").rpartition("@")[2]
+        with requested_by(f"task from {sender}" if sender else "task"):
+            run = submit_run(config, spec_for(config, request), task.request.id)
     if run.is_running:
         run = _plan(task, config, run)
     if not run.is_running:

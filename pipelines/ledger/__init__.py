@@ -12,6 +12,7 @@ from pipelines.engines.destination import Access, Engine, LedgerSession, Session
 from pipelines.engines.registry import destination_for
 from pipelines.errors import ConfigError, SyncError, TransientError
 from pipelines.ledger import migrations
+from pipelines.ledger.activity import ActivityLog
 from pipelines.ledger.checksum_pages import ChecksumPages
 from pipelines.ledger.differences import DifferingRows
 from pipelines.ledger.events import Events
@@ -45,6 +46,7 @@ class LedgerTransaction:
         self.source_slots = SourceSlots(session)
         self.checksum_pages = ChecksumPages(session)
         self.alerts = Alerts(session)
+        self.activity = ActivityLog(session)
 
     def now(self) -> datetime:
         """Every process goes by the ledger's clock, so that their own clocks need not agree."""

@@ -48,6 +48,8 @@ class PipelineState:
     watermark: datetime | None = None
     full_load_at: datetime | None = None
     paused: bool = False
+    paused_by: str | None = None
+    paused_at: datetime | None = None
     # The columns that a file or a service had at its last load, each with whether its type was inferred.
     source_columns: dict[str, bool] | None = None
     # The fields of a RunSummary.

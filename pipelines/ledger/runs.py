@@ -109,6 +109,9 @@ class Run:
     config_id: str | None = None
     # For a member of a group, this is the group's run, whose jobs do the member's work.
     parent_id: str | None = None
+    # A run that follows from another has that one's. It is None in a ledger of format 5 or earlier.
+    started_by: str | None = None
+    cancelled_by: str | None = None
     # These are the briefs of a group's members, where `Runs.with_members` has read them. They are not in its row.
     members: tuple["Run", ...] = ()
 

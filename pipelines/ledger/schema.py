@@ -97,6 +97,8 @@ runs = sa.Table(
     sa.Column("outcome", Document),
     sa.Column("config_id", ID),
     sa.Column("parent_id", NAME),
+    sa.Column("started_by", NAME),
+    sa.Column("cancelled_by", NAME),
     sa.Index("tablesync_runs_by_parent", "parent_id"),
     sa.Index("tablesync_runs_by_pipeline", "pipeline", "started_at"),
     sa.Index("tablesync_runs_by_kind", "pipeline", "mode", "status", "started_at"),
@@ -160,6 +162,8 @@ pipelines = sa.Table(
     sa.Column("config_id", ID),
     sa.Column("basis", Document),
     sa.Column("backfill", Document),
+    sa.Column("paused_by", NAME),
+    sa.Column("paused_at", Instant),
 )
 
 # Each destination table as the last publish left it, so that the next run can tell whether it is still that table.
@@ -344,4 +348,19 @@ alerts = sa.Table(
     sa.Column("channel", WORD, primary_key=True),
     sa.Column("state", NAME, nullable=False),
     sa.Column("claimed_until", Instant),
+)
+
+# Who paused, cancelled, purged or otherwise changed something.
+activity = sa.Table(
+    "tablesync_activity",
+    metadata,
+    sa.Column("id", ID, primary_key=True),
+    sa.Column("happened_at", Instant, nullable=False),
+    sa.Column("requested_by", NAME, nullable=False),
+    sa.Column("action", WORD, nullable=False),
+    sa.Column("pipeline", NAME, nullable=False),
+    sa.Column("detail", Message),
+    sa.Column("run_id", NAME),
+    sa.Column("file_id", ID),
+    sa.Index("tablesync_activity_by_pipeline", "pipeline", "happened_at"),
 )

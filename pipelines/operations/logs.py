@@ -11,6 +11,7 @@ from pipelines.engines.registry import engine_for
 from pipelines.engines.source_log import LogPosition
 from pipelines.errors import TableBusyError
 from pipelines.ledger import Ledger, Transaction
+from pipelines.ledger.activity import Change
 from pipelines.ledger.pipeline_state import PipelineState, RunSummary
 from pipelines.ledger.runs import Run
 from pipelines.ledger.source_slots import SlotRecord, SlotUse
@@ -171,3 +172,4 @@ def forget(ledger: Ledger, slot: Slot) -> None:
                 state = tx.ledger.states.lock(pipeline, table)
                 tx.ledger.states.update(state, basis=state.basis and replace(state.basis, position=None))
         tx.ledger.source_slots.forget(slot.name, slot.connection)
+        tx.ledger.activity.record(Change.REMOVE_SLOT, slot.owner, f"{slot.name} in {slot.connection}")

@@ -20,6 +20,8 @@ def run_report(run: Run) -> dict[str, Any]:
         "mode": str(run.mode),
         "status": str(run.status),
         "startedAt": iso(run.started_at),
+        "startedBy": run.started_by,
+        **({"cancelledBy": run.cancelled_by} if run.cancelled_by else {}),
         "endedAt": iso(run.ended_at),
         "chunks": run.chunks,
         "rowsRead": run.rows_read,

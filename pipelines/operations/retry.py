@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pipelines.common.requester import requester
 from pipelines.config.config import Config
 from pipelines.errors import TableBusyError, UsageError
 from pipelines.ledger import Transaction
@@ -45,7 +46,17 @@ def _retry_hooks(config: Config, name: str, *, local: bool) -> list[Run]:
             taken = {one for run in running_hooks_of(tx, hooked) for one in run.request["loads"]}
             if loads := {one: found.load for one, found in failed.items() if one not in taken}:
                 fired_by, lease = failed[list(loads)[-1]].fired_by, config.settings.lease
-                add_hook_run(tx, owners[name], ledger.connection, loads, fired_by, Cause.RETRY, lease, local=local)
+                add_hook_run(
+                    tx,
+                    owners[name],
+                    ledger.connection,
+                    loads,
+                    fired_by,
+                    Cause.RETRY,
+                    lease,
+                    local=local,
+                    by=requester(),
+                )
             return running_hooks_of(tx, hooked)
     return _retry_hooks(config, group, local=local)
 

@@ -1,7 +1,8 @@
 """Stops runs from outside, and pauses a pipeline's schedule."""
 
 from pipelines.config.config import Config
-from pipelines.ledger import Ledger
+from pipelines.ledger import Ledger, Transaction
+from pipelines.ledger.activity import Change
 from pipelines.ledger.runs import Run, Status
 from pipelines.runs.attempt import run_tag
 from pipelines.runs.cleanup import drop_stale_staging
@@ -16,6 +17,8 @@ def stop_run(config: Config, ledger: Ledger, run_id: str, status: Status, reason
     ledger.engine.end_sessions(run_tag(run_id))
     with ledger.transaction() as tx:
         run = tx.ledger.runs.lock(run_id)
+        if run and status == Status.CANCELLED:
+            _record_cancel(tx, run)
         ended = end_run(tx, run, status, reason) if run else None
         stored = ended or tx.ledger.runs.get(run_id)
         has_gone_on = stored and stored.cause == Cause.BACKFILL and stored.next_run
@@ -25,6 +28,12 @@ def stop_run(config: Config, ledger: Ledger, run_id: str, status: Status, reason
         if period.cause == Cause.BACKFILL:
             ended = stop_run(config, ledger, period.id, status, reason) or ended
     return ended
+
+
+def _record_cancel(tx: Transaction, run: Run) -> None:
+    entry = tx.ledger.activity.record(Change.CANCEL, run.pipeline, f"{run.mode} run", run_id=run.id)
+    for one in [run, *tx.ledger.runs.members(run)]:
+        tx.ledger.runs.update(one.id, cancelled_by=entry.requested_by)
 
 
 def cancel(config: Config, pipeline: str) -> list[Run]:
@@ -54,6 +63,7 @@ def give_up_backfill(config: Config, pipeline: str) -> bool:
         if state.backfill is None or state.backfill.stopped != Status.FAILED:
             return False
         tx.ledger.states.update(state, backfill=state.backfill.stopping(Status.CANCELLED, None))
+        tx.ledger.activity.record(Change.CANCEL, pipeline, "failed backfill")
     return True
 
 
@@ -66,4 +76,7 @@ def set_paused(config: Config, pipeline: str, paused: bool) -> None:
     for owner in owners.values():
         # Each has a transaction of its own, because a publish locks these rows in another order.
         with ledger.transaction() as tx:
-            tx.ledger.states.update(tx.ledger.states.lock(owner.pipeline, owner.destination), paused=paused)
+            state = tx.ledger.states.lock(owner.pipeline, owner.destination)
+            entry = tx.ledger.activity.record(Change.PAUSE if paused else Change.RESUME, owner.pipeline)
+            by, at = (entry.requested_by, entry.happened_at) if paused else (None, None)
+            tx.ledger.states.update(state, paused=paused, paused_by=by, paused_at=at)

@@ -95,7 +95,8 @@ def owe_hooks(tx: Transaction, run: Run, wanted: Mapping[str, Any] | None, *, ch
                 loads[name] = OwedLoad(part.owner.destination, part.id, part.id if has_changed else None)
     if loads:
         lease = timedelta(seconds=wanted["leaseSeconds"])
-        add_hook_run(tx, run.owner, connections_of(run)[1], loads, run.id, Cause.LOAD, lease, local=run.is_local)
+        connection = connections_of(run)[1]
+        add_hook_run(tx, run.owner, connection, loads, run.id, Cause.LOAD, lease, local=run.is_local, by=run.started_by)
 
 
 def add_hook_run(
@@ -108,6 +109,7 @@ def add_hook_run(
     lease: timedelta,
     *,
     local: bool,
+    by: str | None,
 ) -> Run:
     """Adds the loads to the owner's run of hooks that has yet to start, or to a new one."""
     waiting = _waiting_run(tx, owner)
@@ -124,7 +126,7 @@ def add_hook_run(
         run = tx.ledger.runs.update(waiting.id, request=request)
     else:
         run = Run(str(uuid.uuid4()), owner.pipeline, owner.destination or "", HOOK, cause, tx.ledger.now(), request)
-        run = replace(run, is_local=local, config_id=owner.config_id)
+        run = replace(run, is_local=local, config_id=owner.config_id, started_by=by)
         tx.ledger.runs.add(run)
         tx.ledger.jobs.add([Job(run.id, PLAN)])
         tx.ledger.heartbeats.start(run.id, KEEPER, 0, lease)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime, timedelta
 from functools import cached_property
 
+from pipelines.common.requester import SCHEDULE
 from pipelines.config.config import Config
 from pipelines.config.schedule import ScheduleConfig
 from pipelines.ledger import Transaction
@@ -91,7 +92,8 @@ class Scheduler:
         # The id is in use if this message has already added a run, now or at an earlier delivery.
         run_id = new_run_id() if self.tx.ledger.runs.get(self._run_id) else self._run_id
         parents = [run for run in parent_runs if run.is_running or run.started_at >= slot]
-        run = add_run(self.config, self.tx, after_parents(self.config, spec, parents), run_id, local=False)
+        spec = after_parents(self.config, spec, parents)
+        run = add_run(self.config, self.tx, spec, run_id, local=False, started_by=SCHEDULE)
         if covered_by and run.is_running:
             reason = f"Its {covered_by.mode} run {covered_by.id} has not ended yet."
             return end_run(self.tx, run, Status.SKIPPED, reason)

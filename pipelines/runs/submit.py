@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pipelines.common import telemetry
+from pipelines.common.requester import requester
 from pipelines.config.config import Config
 from pipelines.ledger import Transaction
 from pipelines.ledger.heartbeats import KEEPER
@@ -31,10 +32,10 @@ def submit_run(config: Config, spec: RunSpec, run_id: str | None = None, *, loca
             claims = operation_for(spec).claims(config, tx)
         fail_stalled_runs(config, ledger, *claims)
     with ledger.transaction() as tx:
-        return add_run(config, tx, spec, run_id or new_run_id(), local=local)
+        return add_run(config, tx, spec, run_id or new_run_id(), local=local, started_by=requester())
 
 
-def add_run(config: Config, tx: Transaction, spec: RunSpec, run_id: str, *, local: bool) -> Run:
+def add_run(config: Config, tx: Transaction, spec: RunSpec, run_id: str, *, local: bool, started_by: str | None) -> Run:
     request = RunRequest.of(spec)
     destination, *other_claims = operation_for(spec).claims(config, tx)
     run = Run(
@@ -48,6 +49,7 @@ def add_run(config: Config, tx: Transaction, spec: RunSpec, run_id: str, *, loca
         request=spec.request | ({"claims": other_claims} if other_claims else {}),
         is_local=local,
         config_id=config_id(config),
+        started_by=started_by,
     )
     if not tx.ledger.runs.add(run):
         # This is a second delivery of the message that asked for the run.

@@ -127,15 +127,21 @@ _FORMAT_5 = LedgerFormat(
     new_indexes={"runs_by_parent": "parent_id", "checksum_pages_by_run": "run_id"},
 )
 
-# The reasons and files of events.
-# The periods that backfills have loaded.
-# It also has the rows that a verify found to differ.
+# The periods that backfills have loaded, the rows that a verify found to differ, the reasons and files of events,
+# and who did what.
 _FORMAT_6 = LedgerFormat(
-    new_columns={"pipelines": "backfill:text?", "event_sets": "reason:word? file_id:uuid?"},
+    new_columns={
+        "pipelines": "backfill:text? paused_by:name? paused_at:time?",
+        "runs": "started_by:name? cancelled_by:name?",
+        "event_sets": "reason:word? file_id:uuid?",
+    },
     new_tables={
         "differences": """run_id:name* number:int* kind:word is_pending:flag column_names:text search_text:text
             content:text""",
+        "activity": """id:uuid* happened_at:time requested_by:name action:word pipeline:name detail:text?
+            run_id:name? file_id:uuid?""",
     },
+    new_indexes={"activity_by_pipeline": "pipeline happened_at"},
     written_in_bulk=("differences",),
 )
 

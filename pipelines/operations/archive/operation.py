@@ -7,6 +7,7 @@ from zoneinfo import ZoneInfo
 
 from pipelines.common import names
 from pipelines.common.names import counted
+from pipelines.common.requester import requested_by
 from pipelines.config.lifecycle import ArchiveConfig, Area
 from pipelines.errors import FencedError, StorageError, SyncError, TransientError, UsageError
 from pipelines.files import storage
@@ -85,7 +86,8 @@ class Archive(FileOperation):
         obstacles = {file.id: purge_obstacle(attempt.config, file) for file in expired}
 
         tx = begin()
-        purged = [mark_purged(tx, file) for file in expired if not obstacles[file.id]]
+        with requested_by(f"purgeAfterDays ({run.started_by})" if run.started_by else "purgeAfterDays"):
+            purged = [mark_purged(tx, file) for file in expired if not obstacles[file.id]]
         notes = [f"Purged from the trash: {counted(len(purged), 'file')}."] if purged else []
         problems, done = [], []
         for file_id, result in results.items():

@@ -89,7 +89,9 @@ class Ingest(FileOperation):
             if run.file_id and self._waiting_files(tx):
                 request = replace(self.request, follows=True, waits=True, after=(), retry_of=None)
                 spec = RunSpec.of(run).with_request(request)
-                following = add_run(attempt.config, tx, spec, new_run_id(), local=run.is_local)
+                following = add_run(
+                    attempt.config, tx, spec, new_run_id(), local=run.is_local, started_by=run.started_by
+                )
                 tx.ledger.runs.update(run.id, next_run=following.id)
 
         return JobResult(after_fence=go_on)

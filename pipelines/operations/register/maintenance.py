@@ -5,11 +5,13 @@ from contextlib import contextmanager
 from datetime import datetime, timedelta
 from fnmatch import fnmatchcase
 
+from pipelines.common.names import counted
 from pipelines.config.config import Config
 from pipelines.config.lifecycle import Area
 from pipelines.errors import SyncError, TableBusyError, UsageError
 from pipelines.files import storage
 from pipelines.ledger import Ledger, Transaction, ledger_for
+from pipelines.ledger.activity import Change
 from pipelines.ledger.files import SET_ASIDE, File, FileStatus, Move, files_claim, new_file_id
 from pipelines.operations.register.listing import Filter, find_files, holdings, is_hidden
 from pipelines.runs.fault_points import FilePoint
@@ -59,6 +61,10 @@ def _between_runs(config: Config, process: str) -> Iterator[Transaction]:
     carry_out(config, ledger, process)
 
 
+def _record(tx: Transaction, action: Change, file: File, detail: str = "") -> None:
+    tx.ledger.activity.record(action, file.process, f"{file.name}{detail}", file_id=file.id)
+
+
 def register(config: Config, process: str, area: Area, patterns: Sequence[str]) -> list[File]:
     """Files that are registered already are left as they are. A folder stands for all that it holds."""
     root = storage.area(config, area)
@@ -75,6 +81,8 @@ def register(config: Config, process: str, area: Area, patterns: Sequence[str]) 
     checksums = {path: (root / path).checksum() for path in paths}
     status = FileStatus.ARCHIVED if area is Area.ARCHIVE else FileStatus.INGESTED
     with _between_runs(config, process) as tx:
+        if checksums:
+            tx.ledger.activity.record(Change.REGISTER, process, f"{counted(len(checksums), 'file')} in {area}")
         return [
             tx.ledger.files.add(
                 File(new_file_id(), process, path, area, path, stored[path].size, checksum, status, tx.ledger.now())
@@ -93,6 +101,7 @@ def restore(config: Config, file: File) -> File:
     if trashed.stamp() is None or trashed.checksum() != file.checksum:
         raise SyncError(f"{file.name} cannot be restored: {trashed} is missing or changed.")
     with _between_runs(config, file.process) as tx:
+        _record(tx, Change.RESTORE, file)
         return tx.ledger.files.relocate(
             file, FileStatus.INGESTED, Area.DATA, home, ingested_at=file.ingested_at, archived_at=None
         )
@@ -112,6 +121,7 @@ def purge_obstacle(config: Config, file: File) -> str | None:
 
 def mark_purged(tx: Transaction, file: File) -> File:
     """A file that was set aside keeps its status and its reason."""
+    _record(tx, Change.PURGE, file)
     if file.status in SET_ASIDE:
         return tx.ledger.files.relocate(file, None, None, purged_at=tx.ledger.now())
     return tx.ledger.files.relocate(file, FileStatus.ARCHIVED_AND_PURGED, None)
@@ -134,6 +144,7 @@ def requeue(config: Config, file: File) -> File:
     place, stamp = area / str(file.path), area.stamp_of_registered(str(file.path))
     checksum = stamp and place.checksum()
     with _between_runs(config, file.process) as tx:
+        _record(tx, Change.REQUEUE, file)
         if stamp is None:
             return tx.ledger.files.change(file, area=None, path=None)
         return tx.ledger.files.requeue(file, size=stamp.size, checksum=checksum)
@@ -148,6 +159,7 @@ def supersede(config: Config, file: File, correction: File) -> File:
     if correction.process != file.process:
         raise SyncError(f"{correction.name} is a file of {correction.process}, but {file.name} is of {file.process}.")
     with _between_runs(config, file.process) as tx:
+        _record(tx, Change.SUPERSEDE, file, f" by {correction.name}")
         return tx.ledger.files.supersede(file, correction, "was named as its correction")
 
 
@@ -157,4 +169,5 @@ def skip(config: Config, file: File) -> File:
         raise SyncError(f"{file.name} is partly loaded. Run `tablesync ingest {file.process}` to load the rest.")
     reason = f"It was given up with `files skip`. {file.reason or ''}".strip()
     with _between_runs(config, file.process) as tx:
+        _record(tx, Change.SKIP, file)
         return tx.ledger.files.relocate(file, FileStatus.SKIPPED, Area.TRASH, reason=reason)

@@ -11,6 +11,7 @@ from pipelines.destinations.table_condition import condition_of, record_table
 from pipelines.engines.catalog import TableName
 from pipelines.errors import TableBusyError, UsageError
 from pipelines.ledger import Transaction
+from pipelines.ledger.activity import Change
 from pipelines.ledger.pipeline_state import PipelineState, RunSummary
 from pipelines.operations.sync.completeness import complete_basis
 from pipelines.operations.sync.fingerprint import fingerprint_of
@@ -48,6 +49,7 @@ def baseline(config: Config, name: str, at: datetime) -> datetime:
                 summary=vars(replace(RunSummary.of(tx.ledger.runs, state, owner), failing={})),
                 **_record_tables(config, tx, state, tables.get(owner.pipeline, [])),
             )
+        tx.ledger.activity.record(Change.BASELINE, name, f"complete up to {watermark.isoformat(' ')}")
     return watermark
 
 

@@ -2,11 +2,11 @@
 
 import re
 
-from flask import Blueprint, abort, flash, redirect, render_template, request, url_for
+from flask import Blueprint, abort, flash, g, redirect, render_template, request, url_for
 from flask.typing import ResponseReturnValue
 
 from pipelines.common.redaction import redact
-from pipelines.config.config import Config
+from pipelines.common.requester import requested_by
 from pipelines.errors import SyncError
 from tasks.sync import watched_config
 from workers.web.actions import tables
@@ -37,15 +37,11 @@ def act() -> ResponseReturnValue:
     try:
         if "confirmed" not in request.form and (question := action.ask(config, target)):
             return render_template("question.html", question=question, back=_way_back(pipeline))
-        flash(redact(_perform(config, name, target, pipeline))[:_LONGEST_MESSAGE], "plain")
+        with requested_by(g.user.name):
+            flash(redact(action.perform(config, target))[:_LONGEST_MESSAGE], "plain")
     except SyncError as error:
         flash(redact(str(error))[:_LONGEST_MESSAGE], "bad")
     return redirect(_way_back(pipeline), 303)
-
-
-def _perform(config: Config, name: str, target: str, pipeline: str) -> str:
-    """Every action passes through here, once its question is answered."""
-    return ACTIONS[name].perform(config, target)
 
 
 def _way_back(pipeline: str) -> str:

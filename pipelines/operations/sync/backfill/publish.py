@@ -176,7 +176,7 @@ class PeriodPublish(LoadPublish):
         first = tuple(Parent(other.pipeline, connection, other.id) for other in _waiting_for_table(tx, run))
         request = replace(request_for(run.pipeline, period), follows=True, after=first)
         spec = RunSpec.of(run).with_request(request)
-        following = add_run(self.attempt.config, tx, spec, new_run_id(), local=run.is_local)
+        following = add_run(self.attempt.config, tx, spec, new_run_id(), local=run.is_local, started_by=run.started_by)
         tx.ledger.runs.update(run.id, next_run=following.id)
 
     def _outcome_of(self, backfill: Backfill, notes: list[str]) -> dict[str, Any]:
