@@ -1,6 +1,9 @@
-"""Reports the events of one person or thing in plain words."""
+"""Finds the stored events of one person or thing, and reports each by itself."""
 
+import re
+from collections import Counter
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from pipelines.common import names
@@ -9,6 +12,7 @@ from pipelines.destinations.changes import EventType
 from pipelines.errors import UsageError
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.events import EventSet, StoredEvent, Values
+from pipelines.ledger.schema import LONGEST_NAME
 from pipelines.values.errors import show
 
 
@@ -28,6 +32,10 @@ class ReportedEvent:
     def key(self) -> Values:
         values = self.event.new or self.event.old or {}
         return {name: values.get(name) for name in self.of.key_columns}
+
+    @property
+    def order(self) -> tuple[datetime, int, list[str]]:
+        return self.of.happened_at, self.of.turn, [value or "" for value in self.key.values()]
 
     @property
     def changes(self) -> dict[str, tuple[str | None, str | None]]:
@@ -69,25 +77,43 @@ class ReportedEvent:
         }
 
 
-def _ledgers(config: Config) -> list[Ledger]:
+def ledgers(config: Config) -> list[Ledger]:
     return [ledger for connection in config.destinations if (ledger := ledger_for(config, connection)).exists()]
 
 
 def entities(config: Config) -> list[str]:
-    found = set()
-    for ledger in _ledgers(config):
+    """Lists first the entity that the most tables share, since that is what people look for."""
+    tables: Counter[str] = Counter()
+    for ledger in ledgers(config):
         with ledger.reading() as tx:
-            found.update(tx.ledger.events.entities())
+            tables.update(tx.ledger.events.entities())
+    return sorted(tables, key=lambda entity: (-tables[entity], entity))
+
+
+def _loosely(key: str) -> list[str]:
+    """Gives the parts of a key without their letter case, the blanks around them and a number's leading zeros."""
+    return [re.sub(r"^0+(?=\d+$)", "", part.strip().lower()) for part in key.split(",")]
+
+
+def similar_keys(config: Config, key: str) -> list[tuple[str, str]]:
+    """Gives the entities and keys that a person might type as this key. It reads every key of the audit trail."""
+    wanted = _loosely(key[:LONGEST_NAME])
+    # Engines differ in the case of other letters, and in the characters that LIKE takes as special.
+    pattern = re.sub(r"[^a-z0-9]+", "%", f",{','.join(wanted)},")
+    found = set()
+    for ledger in ledgers(config):
+        with ledger.reading() as tx:
+            found.update([pair for pair in tx.ledger.events.keys_like(pattern) if _loosely(pair[1]) == wanted])
     return sorted(found)
 
 
-def events_of(config: Config, entity: str, key: str, limit: int) -> list[ReportedEvent]:
-    """Gives the newest `limit` events of one person or thing, oldest first."""
+def events_of(config: Config, entity: str, key: str, limit: int | None = None) -> list[ReportedEvent]:
+    """Gives the newest `limit` events that are filed under exactly this key, oldest first."""
     found = []
-    for ledger in _ledgers(config):
+    for ledger in ledgers(config):
         with ledger.reading() as tx:
             found += [ReportedEvent(*pair) for pair in tx.ledger.events.history(entity, key, limit)]
     if not found and (known := entities(config)) and entity.casefold() not in known:
         raise UsageError(f'No event is filed under "{entity}". {names.suggest(entity, known)}')
-    found.sort(key=lambda one: (one.of.happened_at, one.of.turn, [value or "" for value in one.key.values()]))
-    return found[-limit:]
+    found.sort(key=lambda one: one.order)
+    return found[-limit:] if limit else found

@@ -1,17 +1,19 @@
 """The queries on the audit trail."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from typing import Any
 
 import sqlalchemy as sa
 
 from pipelines.engines.catalog import TableName
-from pipelines.ledger.repository import Repository
-from pipelines.ledger.schema import LONGEST_NAME, event_sets, events
+from pipelines.ledger.repository import Repository, pages
+from pipelines.ledger.schema import LONGEST_NAME, event_sets, events, files, runs
 
 Values = dict[str, str | None]
+_JOINED = event_sets.join(events, events.c.set_id == event_sets.c.id)
 
 
 @dataclass(frozen=True)
@@ -72,14 +74,46 @@ class Events(Repository):
     def discard(self, set_id: int) -> None:
         self._sql.execute(sa.delete(events).where(events.c.set_id == set_id))
 
-    def history(self, entity: str, key: str, limit: int) -> list[tuple[EventSet, StoredEvent]]:
+    def history(self, entity: str, key: str, limit: int | None) -> list[tuple[EventSet, StoredEvent]]:
         """Gives the newest events of one key, newest first."""
-        of_key = (events.c.entity_key == key[:LONGEST_NAME], event_sets.c.entity == entity.casefold())
-        joined = sa.select(event_sets, events).join(events, events.c.set_id == event_sets.c.id).where(*of_key)
+        key = key[:LONGEST_NAME]
+        of_key = (events.c.entity_key == key, event_sets.c.entity == entity.casefold())
+        joined = sa.select(event_sets, events).select_from(_JOINED).where(*of_key)
         order = (event_sets.c.happened_at.desc(), event_sets.c.turn.desc(), events.c.number.desc())
         width = len(event_sets.c)
         rows = self._sql.execute(joined.order_by(*order).limit(limit))
-        return [(EventSet(*row[:width]), StoredEvent(*row[width:])) for row in rows]
+        # SQL Server takes keys that differ in the blanks at their end as equal.
+        return [(EventSet(*row[:width]), StoredEvent(*row[width:])) for row in rows if row.entity_key == key]
 
-    def entities(self) -> list[str]:
-        return list(self._sql.execute(sa.select(event_sets.c.entity).distinct()).scalars())
+    def entities(self) -> dict[str, int]:
+        """Counts the tables whose events are filed under each entity."""
+        tables = sa.func.count(event_sets.c.table_name.distinct())
+        rows = self._sql.execute(sa.select(event_sets.c.entity, tables).group_by(event_sets.c.entity))
+        return {row[0]: row[1] for row in rows}
+
+    def keys_like(self, pattern: str) -> Iterator[tuple[str, str]]:
+        """Gives each entity and key whose key, in lower case, matches the pattern of LIKE."""
+        keys = sa.select(event_sets.c.entity, events.c.entity_key).select_from(_JOINED).distinct()
+        matching = keys.where(sa.func.lower(events.c.entity_key).like(pattern))
+        return ((row.entity, row.entity_key) for row in self._sql.execute(matching))
+
+    def files_of_runs(self, run_ids: Collection[str]) -> dict[str, str | None]:
+        """Maps each of the runs that has not been pruned to the id of its file."""
+        queries = [sa.select(runs.c.id, runs.c.file_id).where(runs.c.id.in_(page)) for page in pages(run_ids)]
+        return {row.id: row.file_id for query in queries for row in self._sql.execute(query)}
+
+    def registered_files(
+        self, sets: Sequence[EventSet], files_of_runs: Mapping[str, str | None]
+    ) -> dict[str, tuple[str, dict[str, Any]]]:
+        """Maps the run of each set to the id and the details of its file, if that is in the register.
+
+        A set that does not name its file is matched through its run, or else by the run that the register names.
+        """
+        ids = {of.run_id: of.file_id or files_of_runs.get(of.run_id) for of in sets if of.file_name}
+        conditions = [files.c.id.in_(page) for page in pages([one for one in ids.values() if one])]
+        conditions += [files.c.run_id.in_(page) for page in pages([run for run, one in ids.items() if not one])]
+        listed = sa.select(files.c.id, files.c.run_id, files.c.details)
+        rows = [row for condition in conditions for row in self._sql.execute(listed.where(condition))]
+        by_id, by_run = {row.id: row for row in rows}, {row.run_id: row for row in rows}
+        found = {run: by_id.get(one) if one else by_run.get(run) for run, one in ids.items()}
+        return {run: (row.id, row.details) for run, row in found.items() if row}

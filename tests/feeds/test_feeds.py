@@ -293,7 +293,7 @@ def test_the_example_runs_as_its_readme_says(tmp_path):
     runs = tablesync(tmp_path, "ingest", "roster", "--json").objects
     assert [run["events"] for run in runs] == [{"created": 32}, {"created": 2, "deleted": 1}, {"implicitly closed": 1}]
     assert (
-        "was implicitly closed: effective_to from empty to 2026-02-28. (ROSTER_F_20260301_0003.DAT, run"
+        "Assignment 1004: Closed, with 28 February 2026 as its last day. The file is a full one, and does not list it."
         in tablesync(tmp_path, "audit", "person", "4").out
     )
 

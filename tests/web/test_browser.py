@@ -128,7 +128,7 @@ def test_files_are_ingested_and_archived_on_workers_and_every_page_fits_a_phone(
     for path, text in {
         "/": "1 file set aside",
         "/files": 'it lacks "day", "price"',
-        "/audit?entity=prices&key=3": "prices 3 was created: ",
+        "/audit?entity=prices&key=3": "Prices 3: Added with ",
         "/table?name=prices": "Its files",
         f"/run?id={runs[0]['runId']}": "2 created",
     }.items():

@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from pipelines.audit.report import events_of
+from pipelines.audit.story import Story, story_of
 from pipelines.common.names import counted, listing
 from pipelines.config.config import Config
 from pipelines.config.loader import load_config
@@ -225,17 +225,30 @@ def audit(
     limit: common.LimitOption = 1000,
     as_json: common.JsonOption = False,
 ) -> None:
-    config = load_config()
-    found = events_of(config, entity, key, limit)
-    for event in found:
-        if as_json:
-            show_json(event.report())
-        else:
-            origin = f"{event.of.file_name or event.of.pipeline}, run {event.of.run_id[:8]}"
-            show(f"{common.local_time(config, event.of.happened_at)}  {event.sentence} ({origin})")
-    if not found:
-        say(f"There are no events for {entity} {key}.")
-    common.say_if_limited(len(found), limit)
+    story = story_of(load_config(), entity, key)
+    if story.notice:
+        say(story.notice)
+    if story.suggestions:
+        say("These keys are similar: " + ", ".join(f'{other} "{key}"' for other, key in story.suggestions) + ".")
+    count = _show_events(story, limit) if as_json else _show_story(story, limit)
+    common.say_if_limited(count, limit)
+
+
+def _show_events(story: Story, limit: int) -> int:
+    told = [(event, entry) for load in story.loads for entry in load.entries for event in entry.events]
+    told.sort(key=lambda pair: pair[0].order)
+    for event, entry in told[-limit:]:
+        words = {"subject": entry.subject, "text": entry.text, "why": entry.why, "appliesFrom": entry.applies_from}
+        show_json(event.report() | {"entry": words})
+    return min(len(told), limit)
+
+
+def _show_story(story: Story, limit: int) -> int:
+    for load in story.part(story.length - limit, story.length):
+        show(f"{load.recorded}, from {load.file_name or load.pipeline}, run {load.run_id[:8]}")
+        for entry in load.entries:
+            show(f"  {entry.subject}: {' '.join([entry.text, *entry.why])}")
+    return min(story.length, limit)
 
 
 def health(
