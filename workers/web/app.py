@@ -5,14 +5,15 @@ import secrets
 import signal
 import sys
 from collections.abc import Callable
+from urllib.parse import urlsplit
 
 import waitress
-from flask import Flask, render_template
+from flask import Flask, render_template, request
 from flask.typing import ResponseReturnValue
-from werkzeug.exceptions import HTTPException
+from werkzeug.exceptions import HTTPException, InternalServerError
 
 from pipelines.common.redaction import redact
-from pipelines.errors import SyncError, UsageError
+from pipelines.errors import ConfigError, SyncError, UsageError
 from tasks.background import Alerter
 from tasks.sync import watched_config
 from workers.web import actions, pages, probes
@@ -31,17 +32,34 @@ def create_app(login: str | None = None) -> Flask:
     install_formats(app)
     for part in (pages, actions, probes):
         app.register_blueprint(part.routes)
-
-    @app.errorhandler(HTTPException)
-    def refused(error: HTTPException) -> ResponseReturnValue:
-        return render_template("error.html", title=error.name, message=error.description), error.code or 500
-
-    @app.errorhandler(SyncError)
-    def failed(error: SyncError) -> ResponseReturnValue:
-        title, code = ("Not found", 404) if isinstance(error, UsageError) else ("Cannot be read now", 503)
-        return render_template("error.html", title=title, message=redact(str(error))), code
-
+    app.register_error_handler(HTTPException, _refused)
+    app.register_error_handler(SyncError, _failed)
     return app
+
+
+def _error_page(title: str, message: str | None, code: int) -> ResponseReturnValue:
+    """A page whose failure may pass goes on asking. A form that failed links to its page, which has a fresh token."""
+    is_form, came_from = request.method == "POST", urlsplit(request.referrer or "")
+    back = came_from.geturl() if is_form and came_from.netloc == request.host else None
+    may_pass = code >= 500 and not is_form
+    return render_template("error.html", title=title, message=message, back=back, may_pass=may_pass), code
+
+
+def _refused(error: HTTPException) -> ResponseReturnValue:
+    if isinstance(error, InternalServerError) and error.original_exception:
+        # Its text may quote a row or a password.
+        kind = type(error.original_exception).__name__
+        return _error_page("The dashboard failed", f"The dashboard failed with {kind}. Its log has the details.", 500)
+    return _error_page(error.name, error.description, error.code or 500)
+
+
+def _failed(error: SyncError) -> ResponseReturnValue:
+    message = redact(str(error))
+    if isinstance(error, ConfigError):
+        return _error_page("The config is broken", message, 503)
+    if isinstance(error, UsageError):
+        return _error_page("Not found", message, 404)
+    return _error_page("Cannot be read now", message, 503)
 
 
 def serve(address: str, port: int, login: str | None, on_ready: Callable[[], None]) -> None:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 from zoneinfo import ZoneInfo
 
@@ -11,6 +11,7 @@ from flask import Flask, g
 from pipelines.common.names import counted
 from pipelines.common.redaction import redact
 from pipelines.destinations.keys import describe_key
+from pipelines.errors import ConfigError
 from pipelines.ledger.pipeline_state import RECENT_LOADS
 from pipelines.monitoring import reports
 from pipelines.monitoring.problems import ProblemKind
@@ -33,6 +34,14 @@ def _clock(moment: datetime | None) -> str:
     if "zone" not in g:
         g.zone = ZoneInfo(watched_config.current().settings.timezone)
     return reports.clock(moment, g.zone) if moment else "-"
+
+
+def _now() -> str:
+    """The page that says that there is no valid config has a time too."""
+    try:
+        return _clock(datetime.now(UTC))
+    except ConfigError:
+        return reports.clock(datetime.now(UTC), UTC)
 
 
 def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
@@ -72,5 +81,5 @@ def install_formats(app: Flask) -> None:
         facts_beside_state=facts_beside_state,
         tone=lambda state: _TONES.get(state, "plain"),
     )
-    app.jinja_env.globals["url_with"] = url_with
+    app.jinja_env.globals.update(url_with=url_with, now=_now, config_problem=lambda: watched_config.problem)
     app.jinja_env.globals["flower"] = os.environ.get(FLOWER_URL_VARIABLE, "").rstrip("/")
