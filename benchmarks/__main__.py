@@ -17,6 +17,8 @@ from benchmarks.site import MOST_MEGABYTES, Site
 from benchmarks.timing import Figure, Outcome, log
 from tests.support.standalone import stand_alone
 
+_RELEASE = "219aaf3"
+
 
 class Suite(StrEnum):
     REFRESH = auto()
@@ -33,6 +35,7 @@ class Suite(StrEnum):
     MYSQL = auto()
     ODBC = auto()
     DRIVERS = auto()
+    DASHBOARD = auto()
 
 
 def _measure(suite: Suite, site: Site) -> Outcome:
@@ -51,6 +54,9 @@ def main(
     with_peers: Annotated[bool, typer.Option("--peers/--no-peers", help="Install and run other tools.")] = True,
     only_peers: Annotated[list[Peer] | None, typer.Option("--peer", help="Run this peer. Default: all.")] = None,
     chart: Annotated[Path | None, typer.Option(help="Where to draw the refresh and the merge, as SVG.")] = None,
+    against: Annotated[
+        list[str] | None, typer.Option(help="A git revision for `dashboard`. Default: the release.")
+    ] = None,
     steps: Annotated[bool, typer.Option("--steps", help="Show where each of our runs spent its time.")] = False,
 ) -> None:
     """Time tablesync against the databases' own tools and its peers."""
@@ -61,7 +67,9 @@ def main(
         peers.install()
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="tablesync-bench-")))
-        site = Site(folder, cleanup, rows, rounds, (only_peers or list(Peer)) if with_peers else [])
+        site = Site(
+            folder, cleanup, rows, rounds, (only_peers or list(Peer)) if with_peers else [], against or [_RELEASE]
+        )
         outcomes = {suite: _measure(suite, site) for suite in suites or Suite}
         print(report.markdown(list(outcomes.values())), end="\n\n")
         print(report.machine(site.source.one("SHOW server_version").split()[0]))

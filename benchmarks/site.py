@@ -3,7 +3,7 @@
 import json
 import re
 import subprocess
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,10 @@ MOST_MEGABYTES = 256
 
 
 class Site:
-    def __init__(self, folder: Path, cleanup: ExitStack, rows: int, rounds: int, peers: Collection[str]) -> None:
+    def __init__(
+        self, folder: Path, cleanup: ExitStack, rows: int, rounds: int, peers: Collection[str], revisions: Sequence[str]
+    ) -> None:
+        self.revisions = revisions
         self.folder, self.rows, self.rounds, self.peers = folder, rows, rounds, peers
         # Otherwise PostgreSQL's own defaults. Autovacuum would start at random moments, and slow whoever ran then.
         self.server = PostgresServer(fsync="on", timezone="UTC", datestyle="ISO, MDY", autovacuum="off")

@@ -13,7 +13,7 @@ from benchmarks import work_orders
 @pytest.mark.slow
 @pytest.mark.timeout(600)
 def test_it_runs_every_suite_and_reports_and_draws_the_result(tmp_path):
-    options = ["--rows=1000", "--rounds=1", "--no-peers", f"--chart={tmp_path / 'chart.svg'}"]
+    options = ["--rows=1000", "--rounds=1", "--no-peers", "--against=HEAD", f"--chart={tmp_path / 'chart.svg'}"]
     command = [sys.executable, "-m", "benchmarks", *options]
     ended = subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True, check=False)
     assert ended.returncode == 0, ended.stderr

@@ -207,6 +207,7 @@ def test_a_lost_position_is_reported_once_for_a_group_until_it_is_reloaded(proje
     assert re.fullmatch(r"[0-9A-F]+/[0-9A-F]+", position)
     for page in (client.get(f"/table?name={entry}").text for entry in ("sales", "items")):
         assert all(text in page for text in ("Position lost", "Retained log", name, position))
+    assert ">lag " in client.get("/").text
     sync(project, "sales")
     assert (problems(project), states(alerts())) == ([], ["well"])
 
