@@ -1,8 +1,10 @@
 """The register of files. A move is committed here first, and carried out in storage afterwards."""
 
 import hashlib
+import json
 import re
 import uuid
+from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from datetime import datetime
@@ -12,9 +14,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from pipelines.errors import FencedError
-from pipelines.ledger.repository import Repository, RowUpdate, given
+from pipelines.ledger.repository import Repository, RowUpdate, given, pages
 from pipelines.ledger.runs import Run
-from pipelines.ledger.schema import fetched, files, loads, moves
+from pipelines.ledger.schema import fetched, files, loads, moves, rejects, runs
 
 
 class FileStatus(StrEnum):
@@ -51,6 +53,8 @@ TIME_OF = {
 }
 # The first half of a fetched file's digest is of its name alone.
 _NAME_DIGITS = 32
+# A file that fails again and again keeps this many of its latest runs.
+_MOST_RUNS = 50
 _CHANGE = RowUpdate(files, [given(files.c.id)], [given(files.c.status)])
 
 
@@ -95,7 +99,7 @@ class File:
     # (`home`), the Parquet made from it (`archives`), and an export's `month` and `key`. A file of records adds its
     # `envelope`, the record types that are not loaded yet (`lacks`), and whether it was `exported`. A file that
     # has failed says whether it was `retried`, up to which load it has been `compared` with later files, and the id
-    # of the file that it was `superseded_by`.
+    # of the file that it was `superseded_by`. `archive_runs` has the ids of the archives' runs that took it up.
     details: dict[str, Any] = field(default_factory=dict)
 
     @property
@@ -135,9 +139,42 @@ def _starts_with(start: str) -> sa.ColumnElement[bool]:
     return fetched.c.digest.between(start + "0" * _NAME_DIGITS, start + "f" * _NAME_DIGITS)
 
 
+def _has_part(column: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool]:
+    """* and ? are wildcards. LOWER may know only ASCII, so the word's other letters are lowered one by one."""
+    for letter in sorted(set(word)):
+        if not letter.isascii() and len(letter.upper()) == 1:
+            column = sa.func.replace(column, letter.upper(), letter)
+    pattern = re.sub(r"[%_\[!]", r"!\g<0>", word).replace("*", "%").replace("?", "_")
+    return sa.func.lower(column).like(f"%{pattern}%", escape="!")
+
+
+def _matching(text: str, run_id: str | None) -> list[sa.ColumnElement[bool]]:
+    """Each word must be a part of the name or the path, or the start of the id or the checksum."""
+    conditions = []
+    for word in text.lower().split():
+        found = [_has_part(files.c.name, word), _has_part(files.c.area + "/" + files.c.path, word)]
+        # A shorter word, such as a day's number, would match checksums by chance.
+        if re.fullmatch("[0-9a-f]{8,}", word):
+            found += [files.c.id.startswith(word), files.c.checksum.startswith(word)]
+        conditions.append(sa.or_(*found))
+    return [*conditions, _of_run(run_id)] if run_id else conditions
+
+
+def _of_run(run_id: str) -> sa.ColumnElement[bool]:
+    """A file's `run_id` is only that of its last ingest or its export."""
+    return sa.or_(
+        files.c.run_id == run_id,
+        files.c.id.in_(sa.select(runs.c.file_id).where(runs.c.id == run_id)),
+        files.c.id.in_(sa.select(loads.c.file_id).where(loads.c.run_id == run_id)),
+        # Of all that the details hold, only `archive_runs` has ids of runs.
+        sa.type_coerce(files.c.details, sa.Text).contains(json.dumps(run_id), autoescape=True),
+    )
+
+
 class FileRegister(Repository):
     def _where(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[File]:
-        query = sa.select(files).where(*conditions).order_by(files.c.received_at.desc()).limit(limit)
+        order = (files.c.received_at.desc(), files.c.name.desc(), files.c.id)
+        query = sa.select(files).where(*conditions).order_by(*order).limit(limit)
         return [File(**row) for row in self._sql.execute(query).mappings()]
 
     def add(self, file: File) -> File:
@@ -148,24 +185,48 @@ class FileRegister(Repository):
     def get(self, file_id: str) -> File:
         return self._where(files.c.id == file_id)[0]
 
+    def these(self, ids: Collection[str]) -> list[File]:
+        return [file for page in pages(ids) for file in self._where(files.c.id.in_(page))]
+
     def find(
         self,
         process: str | None = None,
         statuses: Collection[str] = (),
         *,
+        text: str = "",
         run_id: str | None = None,
         since: datetime | None = None,
         limit: int | None = None,
     ) -> list[File]:
         """Gives the newest files first."""
-        conditions = [] if process is None else [files.c.process == process]
-        if run_id:
-            conditions.append(files.c.run_id == run_id)
+        conditions = _matching(text, run_id)
+        if process is not None:
+            conditions.append(files.c.process == process)
         if statuses:
             conditions.append(files.c.status.in_(statuses))
         if since:
             conditions.append(files.c.received_at >= since)
         return self._where(*conditions, limit=limit)
+
+    def counts(self, text: str = "", run_id: str | None = None) -> Counter[tuple[str, str]]:
+        """Counts by process and status."""
+        groups = files.c.process, files.c.status
+        query = sa.select(*groups, sa.func.count()).where(*_matching(text, run_id)).group_by(*groups)
+        return Counter({(process, status): count for process, status, count in self._sql.execute(query)})
+
+    def least_id(self) -> str | None:
+        """Ids are random, so two connections that give the same one reach the same register."""
+        return self._sql.execute(sa.select(sa.func.min(files.c.id))).scalar()
+
+    def run_ids(self, file: File) -> set[str]:
+        """Gives the runs that took the file up, some of which may have been pruned."""
+        ours = sa.select(runs.c.id).where(runs.c.pipeline == file.process, runs.c.file_id == file.id)
+        ingests = self._sql.execute(ours.order_by(runs.c.started_at.desc()).limit(_MOST_RUNS)).scalars()
+        return {*ingests, *file.details.get("archive_runs", ()), *filter(None, [file.run_id])}
+
+    def open_rejects(self, run_ids: Collection[str]) -> Counter[str]:
+        counting = sa.select(rejects.c.run_id, sa.func.count()).where(rejects.c.is_open, rejects.c.run_id.in_(run_ids))
+        return Counter(dict(self._sql.execute(counting.group_by(rejects.c.run_id)).all()))
 
     def same_content(self, file: File) -> list[File]:
         """Gives the other files of the process with this content that are loaded or about to be, newest first."""
@@ -269,6 +330,10 @@ class FileRegister(Repository):
         file = replace(self.get(str(run.file_id)), status=FileStatus.READY_FOR_INGESTION)
         details = file.details | details
         self.change(file, FileStatus.INGESTED, run_id=run.id, row_count=rows, reason=reason, details=details)
+
+    def record_archive_run(self, file: File, run_id: str) -> File:
+        ids = [*file.details.get("archive_runs", ()), run_id][-_MOST_RUNS:]
+        return self.change(file, details=file.details | {"archive_runs": ids})
 
     def remove(self, file: File) -> None:
         self._sql.execute(sa.delete(files).where(files.c.id == file.id))

@@ -15,10 +15,11 @@ from pipelines.config.lifecycle import FILE_NAME, Area
 from pipelines.config.loader import load_config
 from pipelines.config.parameters import in_zone, parse_moment
 from pipelines.errors import SyncError, TableBusyError, UsageError
-from pipelines.ledger.files import LOADED, SET_ASIDE, UNLOADED, File, FileStatus
-from pipelines.operations.register import listing, maintenance
+from pipelines.ledger.files import LOADED, SET_ASIDE, File, FileStatus
+from pipelines.operations.register import listing, lookup, maintenance
 from pipelines.operations.register.listing import Filter, file_report, find_files
-from pipelines.operations.register.maintenance import due_for_purge
+from pipelines.operations.register.maintenance import STATUSES_FOR, due_for_purge
+from pipelines.operations.register.waiting import waiting_files
 from workers.cli import common
 from workers.cli.commands import Command, CommandGroup
 from workers.cli.output import Exit, say, show, show_json
@@ -43,20 +44,21 @@ def files(
     process: ProcessOption = None,
     statuses: Annotated[list[str] | None, typer.Option("--status", metavar="STATUS")] = None,
     name: Annotated[str | None, typer.Option(metavar="PATTERN", help="A file's id, name or a pattern.")] = None,
+    search: Annotated[str, typer.Option(metavar="TEXT", help="Parts of a name or a path, an id or a checksum.")] = "",
     run: Annotated[str | None, typer.Option(metavar="ID", help="The run, as a lineage column has it.")] = None,
     since: Annotated[str | None, typer.Option(metavar="DATE", help="Only files received since then.")] = None,
     limit: common.LimitOption = 1000,
     as_json: common.JsonOption = False,
 ) -> None:
     if context.invoked_subcommand:
-        if process or statuses or name or run or since or as_json:
+        if process or statuses or name or search or run or since or as_json:
             raise UsageError(f"Put the options after `files {context.invoked_subcommand}`.")
         return
     config = load_config()
     chosen = [common.choice("--status", status, FileStatus) for status in statuses or ()]
     start = in_zone(parse_moment(since, "--since"), config.settings.timezone) if since else None
     process = process and _process(config, process)
-    found = find_files(config, Filter([name] if name else [], process, chosen, run, start), limit)
+    found = find_files(config, Filter([name] if name else [], process, chosen, run, start, search), limit)
     _show(config, found, as_json)
     common.say_if_limited(len(found), limit)
 
@@ -80,6 +82,48 @@ def _show(config: Config, found: Sequence[File], as_json: bool) -> None:
         show_table(headers, [_row(config, file) for file in found])
         if reasons := [f"{file.id}  {file.reason}" for file in found if file.reason]:
             show("\n" + "\n".join(reasons))
+
+
+@app.command("show", cls=Command)
+def show_file(
+    file_id: Annotated[str, typer.Argument(metavar="ID", help="The id that `tablesync files` shows.")],
+    as_json: common.JsonOption = False,
+) -> None:
+    """Show one file: its place, its timeline, its runs and the files that it is related to."""
+    config = load_config()
+    ledger, file = lookup.find_file(config, file_id)
+    with ledger.reading() as tx:
+        history = lookup.history_of(tx, file)
+    if as_json:
+        run_ids = [*history.pruned_run_ids, *(run.id for run in history.runs)]
+        related = [{"relation": words, "fileId": other.id} for words, other in history.related]
+        show_json(file_report(file) | {"runIds": run_ids, "related": related})
+        return
+    lines = [f"{file.label} of {file.process} is {file.status}. {lookup.meaning_of(config, file)}", file.reason]
+    lines.append(f"It is at {file.area}/{file.path}." if file.path else "It is gone.")
+    lines.append(f"It has {names.counted(file.size, 'byte')}, and the SHA-256 {file.checksum}.")
+    lines += [f"{words} {other.label}." for words, other in history.related]
+    lines += [f"Archived into archive/{part['path']}." for part in file.details.get("archives", ())]
+    lines += [f"Run {run_id} has been pruned." for run_id in history.pruned_run_ids]
+    lines += [f"Run {run.id}: {run.mode} of {run.pipeline}, {run.status}." for run in history.runs]
+    show("\n".join(filter(None, lines)) + "\n")
+    steps = [[common.local_time(config, moment), step] for moment, step in lookup.timeline_of(file)]
+    show_table([f"Time ({config.settings.timezone})", "Step"], steps)
+
+
+@app.command(cls=Command)
+def waiting(process: ProcessOption = None, as_json: common.JsonOption = False) -> None:
+    """List the files in the inbox that are not registered yet, and why each waits."""
+    config = load_config()
+    found = [file for file in waiting_files(config) if file.matches(process and _process(config, process), "")]
+    if as_json:
+        for file in found:
+            show_json({"path": file.path, "process": file.feed, "size": file.size, "reason": file.reason})
+    elif found:
+        rows: list[list[str | int]] = [[file.path, file.feed or "-", file.size, file.reason] for file in found]
+        show_table(["Path", "Feed", "Bytes", "Why it waits"], rows)
+    else:
+        say("No unregistered file waits in the inbox.")
 
 
 @app.command(cls=Command)
@@ -151,7 +195,7 @@ def restore(given: FilesArgument = None, process: ProcessOption = None, as_json:
     """Bring archived files back from the trash to the data area."""
     _require_choice(given, process)
     config = load_config()
-    found = _chosen_files(config, given, process, [FileStatus.ARCHIVED_AND_TRASHED])
+    found = _chosen_files(config, given, process, STATUSES_FOR["restore"])
     _apply(config, found, maintenance.restore, as_json)
 
 
@@ -181,7 +225,7 @@ def retry(given: FilesArgument = None, process: ProcessOption = None, as_json: c
     """Make the next ingest try failed files again."""
     _require_choice(given, process)
     config = load_config()
-    _apply(config, _chosen_files(config, given, process, [FileStatus.FAILED]), maintenance.requeue, as_json)
+    _apply(config, _chosen_files(config, given, process, STATUSES_FOR["retry"]), maintenance.requeue, as_json)
 
 
 @app.command(cls=Command)
@@ -193,7 +237,7 @@ def supersede(
 ) -> None:
     """Say that a loaded file is the correction of failed ones, which are then never loaded."""
     config = load_config()
-    failed = _chosen_files(config, given, process, [FileStatus.FAILED])
+    failed = _chosen_files(config, given, process, STATUSES_FOR["supersede"])
     corrections = find_files(config, Filter([by], failed[0].process, LOADED))
     if not corrections:
         raise UsageError(f'No loaded file of {failed[0].process} matches "{by}". Ingest the correction first.')
@@ -210,7 +254,7 @@ def skip(
 ) -> None:
     """Give up files that have failed or are waiting. They go to the trash, and are never loaded."""
     config = load_config()
-    found = _chosen_files(config, given, process, [FileStatus.FAILED, *UNLOADED])
+    found = _chosen_files(config, given, process, STATUSES_FOR["skip"])
     for name in given:
         if len({file.status == FileStatus.FAILED for file in found if Filter([name]).takes(file)}) > 1:
             raise UsageError(

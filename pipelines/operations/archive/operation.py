@@ -86,12 +86,14 @@ class Archive(FileOperation):
         obstacles = {file.id: purge_obstacle(attempt.config, file) for file in expired}
 
         tx = begin()
+        purged = [tx.ledger.files.record_archive_run(file, run.id) for file in expired if not obstacles[file.id]]
         with requested_by(f"purgeAfterDays ({run.started_by})" if run.started_by else "purgeAfterDays"):
-            purged = [mark_purged(tx, file) for file in expired if not obstacles[file.id]]
+            for file in purged:
+                mark_purged(tx, file)
         notes = [f"Purged from the trash: {counted(len(purged), 'file')}."] if purged else []
         problems, done = [], []
         for file_id, result in results.items():
-            file = tx.ledger.files.get(file_id)
+            file = tx.ledger.files.record_archive_run(tx.ledger.files.get(file_id), run.id)
             if problem := result.get("trouble"):
                 problems.append(problem)
                 tx.ledger.files.change(file, reason=problem)

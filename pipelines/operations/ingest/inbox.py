@@ -29,13 +29,17 @@ LONGEST_PAUSE = 10
 _FILES_PER_COMMIT = 200
 
 
+def has_unfinished_name(path: str) -> bool:
+    return bool(_UNFINISHED.search(path))
+
+
 def belongs(feed: Feed, path: str) -> bool:
     folded, pattern = path.casefold(), feed.pattern.casefold()
     is_marker = feed.ready_marker and folded.endswith(feed.ready_marker.casefold())
     return (
         path.count("/") == pattern.count("/")
         and fnmatchcase(folded, pattern)
-        and not (is_marker or _UNFINISHED.search(path))
+        and not (is_marker or has_unfinished_name(path))
     )
 
 

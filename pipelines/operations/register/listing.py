@@ -23,6 +23,8 @@ class Filter:
     statuses: Collection[str] = ()
     run_id: str | None = None
     since: datetime | None = None
+    # These are words to look for in the name, the path, the id and the checksum.
+    text: str = ""
 
     def takes(self, file: File) -> bool:
         name = file.name.casefold()
@@ -31,7 +33,7 @@ class Filter:
         )
 
 
-def _ledgers(config: Config) -> list[Ledger]:
+def register_ledgers(config: Config) -> list[Ledger]:
     file_entries = [name for name in config.entries if name not in config.synced]
     connections = [*map(config.ledger_connection, file_entries)]
     if config.settings.default_destination in (*config.destinations, *config.connections):
@@ -42,11 +44,11 @@ def _ledgers(config: Config) -> list[Ledger]:
 def find_files(config: Config, wanted: Filter, limit: int | None = None) -> list[File]:
     """Gives the matching files of every ledger, newest first."""
     found: list[File] = []
-    for ledger in _ledgers(config):
+    for ledger in register_ledgers(config):
         with ledger.reading() as tx:
             most = None if wanted.names else limit
             found += tx.ledger.files.find(
-                wanted.process, wanted.statuses, run_id=wanted.run_id, since=wanted.since, limit=most
+                wanted.process, wanted.statuses, text=wanted.text, run_id=wanted.run_id, since=wanted.since, limit=most
             )
     return sorted(filter(wanted.takes, found), key=lambda file: (file.received_at, file.name), reverse=True)[:limit]
 
@@ -80,7 +82,7 @@ def orphans(config: Config) -> list[Orphan]:
         for path, stamp in storage.area(config, area).files().items()
     }
     moving = set()
-    for ledger in _ledgers(config):
+    for ledger in register_ledgers(config):
         with ledger.reading() as tx:
             for move in tx.ledger.files.pending_moves().values():
                 moving |= {(move.area, move.path), (move.to_area, move.to_path)}

@@ -12,12 +12,24 @@ from pipelines.errors import SyncError, TableBusyError, UsageError
 from pipelines.files import storage
 from pipelines.ledger import Ledger, Transaction, ledger_for
 from pipelines.ledger.activity import Change
-from pipelines.ledger.files import SET_ASIDE, File, FileStatus, Move, files_claim, new_file_id
+from pipelines.ledger.files import LOADED, SET_ASIDE, UNLOADED, File, FileStatus, Move, files_claim, new_file_id
 from pipelines.operations.register.listing import Filter, find_files, holdings, is_hidden
 from pipelines.runs.fault_points import FilePoint
 
 # Files are written to this folder of an area before they are published.
 DRAFTS = ".tablesync"
+# Each command takes the files with these statuses, unless they are gone.
+STATUSES_FOR: dict[str, Sequence[str]] = {
+    "retry": [FileStatus.FAILED],
+    "supersede": [FileStatus.FAILED],
+    "skip": [FileStatus.FAILED, *UNLOADED],
+    "restore": [FileStatus.ARCHIVED_AND_TRASHED],
+    "purge": [FileStatus.ARCHIVED_AND_TRASHED, *SET_ASIDE],
+}
+
+
+def commands_for(file: File) -> list[str]:
+    return [command for command, statuses in STATUSES_FOR.items() if file.area and file.status in statuses]
 
 
 def carry_out(config: Config, ledger: Ledger, process: str, at: Callable[[FilePoint], None] = lambda _: None) -> None:
@@ -155,9 +167,15 @@ def requeue_failed(config: Config, feed: str) -> list[File]:
     return [again for file in failed if file.path and (again := requeue(config, file)).area]
 
 
-def supersede(config: Config, file: File, correction: File) -> File:
+def require_correction(file: File, correction: File) -> None:
     if correction.process != file.process:
         raise SyncError(f"{correction.name} is a file of {correction.process}, but {file.name} is of {file.process}.")
+    if correction.status not in LOADED:
+        raise SyncError(f"{correction.label} is {correction.status}, and not loaded. Ingest the correction first.")
+
+
+def supersede(config: Config, file: File, correction: File) -> File:
+    require_correction(file, correction)
     with _between_runs(config, file.process) as tx:
         _record(tx, Change.SUPERSEDE, file, f" by {correction.name}")
         return tx.ledger.files.supersede(file, correction, "was named as its correction")

@@ -9,11 +9,11 @@ from pipelines.common.redaction import redact
 from pipelines.common.requester import requested_by
 from pipelines.errors import SyncError
 from tasks.sync import watched_config
-from workers.web.actions import tables
+from workers.web.actions import files, tables
 from workers.web.actions.common import Action
 
 routes = Blueprint("actions", __name__)
-ACTIONS: dict[str, Action] = {**tables.ACTIONS}
+ACTIONS: dict[str, Action] = {**files.ACTIONS, **tables.ACTIONS}
 # A message travels in a cookie.
 _LONGEST_MESSAGE = 1000
 # A browser takes //host and /\host for another site.

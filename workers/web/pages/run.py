@@ -13,6 +13,7 @@ from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
 from pipelines.monitoring.groups import merged_warnings, stands_out, table_lines
 from pipelines.monitoring.progress import progress_of
+from pipelines.operations.register.lookup import files_of_run
 from pipelines.operations.sync.plan import Plan
 from pipelines.operations.verify.findings import details, findings_of
 from tasks import messages
@@ -74,6 +75,7 @@ def run() -> str:
             if len(rejects) < MOST_SHOWN and (table.rows_rejected or table is found):
                 rejects += tx.ledger.rejects.of_run(table.id, MOST_SHOWN - len(rejects))
         rejected_rows = reports.with_rows(tx, rejects)
+        files = files_of_run(tx, found)
     if whole is not found:
         jobs = [job for job in jobs if job.kind is not JobKind.CHUNK or found.id in dict(job.parts)]
     findings = findings_of(found)
@@ -81,6 +83,7 @@ def run() -> str:
         "run.html",
         run=found,
         whole=whole,
+        files=files,
         members=sorted(found.members, key=lambda member: not (stands_out(member) or member.warnings)),
         warnings=merged_warnings(found),
         progress=progress,
