@@ -231,6 +231,8 @@ class TableStatus:
             "members": [member.pipeline for member in self.members],
             "state": self.state,
             "paused": self.pipeline_state.paused,
+            "pausedBy": self.pipeline_state.paused_by,
+            "pausedAt": iso(self.pipeline_state.paused_at),
             "enabled": self.enabled,
             "tags": list(self.tags),
             "owner": self.owner,

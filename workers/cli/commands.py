@@ -33,6 +33,7 @@ SUBCOMMANDS = {
     "archive": ("runs", "Turn registered files into partitioned Parquet. The originals go to the trash."),
     "status": ("status", "Show how fresh each table is, and when it is next due."),
     "history": ("status", "Show past runs, newest first."),
+    "activity": ("activity", "Show who paused, cancelled or purged what, newest first."),
     "rejects": ("status", "Show the rejected rows, newest first."),
     "audit": ("status", "Show the audit trail of one key, oldest first."),
     "health": ("status", "Check the broker, workers, beat, ledgers and tables. Exits with 1 if any is unhealthy."),

@@ -5,7 +5,6 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -13,7 +12,6 @@ import typer
 from pipelines.common.redaction import is_loopback, redact
 from pipelines.common.telemetry import wants_json
 from pipelines.config.loader import load_config
-from pipelines.config.variables import expanded
 from pipelines.errors import SyncError, UsageError
 from tasks import broker
 from workers.cli.output import exit_code_of, say
@@ -26,9 +24,10 @@ from workers.supervisor import (
     choose_ports,
     logs_briefly,
 )
+from workers.web.access import LOGIN as WEB_LOGIN
+from workers.web.access import Access
 
 LOGIN_VARIABLE = "FLOWER_BASIC_AUTH"
-WEB_LOGIN_VARIABLE = "TABLESYNC_WEB_LOGIN"
 ConcurrencyOption = Annotated[
     int | None, typer.Option(min=1, max=1024, help="Processes per worker. Default: one per core.")
 ]
@@ -103,24 +102,20 @@ def flower(
 
 @_logging_errors()
 def web(
-    address: Annotated[str, typer.Option(help=f"Any address but loopback needs {WEB_LOGIN_VARIABLE}.")] = LOOPBACK,
+    address: Annotated[str, typer.Option(help=f"Any address but loopback needs {WEB_LOGIN}.")] = LOOPBACK,
     port: Annotated[int, typer.Option(min=1, max=65535)] = WEB_PORT,
 ) -> None:
-    login = os.environ.get(WEB_LOGIN_VARIABLE)
-    if login and "${file:" in login:
-        login = expanded(login, WEB_LOGIN_VARIABLE, Path.cwd())
-    if login and not all(login.partition(":")):
-        raise UsageError(f"{WEB_LOGIN_VARIABLE} should be user:password.")
-    if not login and not is_loopback(address):
+    access = Access.from_environment()
+    if access.is_open and not is_loopback(address):
         raise UsageError(
             f"The dashboard shows rows and starts runs, so on {address} it needs a login. "
-            f"Set {WEB_LOGIN_VARIABLE}=user:password."
+            f"Set {WEB_LOGIN}=user:password."
         )
     from workers.web.app import serve
 
     # `up` has given the address already.
     ready = f"The dashboard is at http://{address}:{port}."
-    serve(address, port, login, lambda: None if logs_briefly() else _announce(ready))
+    serve(address, port, access, lambda: None if logs_briefly() else _announce(ready))
 
 
 @_logging_errors()
@@ -132,6 +127,8 @@ def up(
     verbose: Annotated[bool, typer.Option("--verbose", help="Log every task and chunk, not a line per run.")] = False,
 ) -> None:
     config = load_config()
+    # The dashboard would refuse to start only once the other services had.
+    Access.from_environment()
     if broker.is_set():
         # Each process would otherwise report a URL that cannot be read.
         broker.url()

@@ -102,6 +102,7 @@ def _notes(config: Config, found: list[TableStatus]) -> list[str]:
     running += [row.current_hooks for row in found if row.current_hooks and not row.current_hooks.stalled]
     notes = [f"{progress.run.pipeline}: {progress.note or describe(progress)}" for progress in running]
     notes += [error for row in found for error in row.errors]
+    notes += _pause_notes(config, found)
     for row in found:
         if row.members:
             notes += _group_notes(row)
@@ -137,6 +138,16 @@ def _notes_on_limits(tables: list[TableHealth]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def _pause_notes(config: Config, found: list[TableStatus]) -> Iterator[str]:
+    """A member's pause is its group's, unless it was paused before it joined."""
+    paused = {row.pipeline: row for row in found if row.pipeline_state.paused}
+    for name, row in paused.items():
+        state = row.pipeline_state
+        if state.paused_at and row.group not in paused:
+            at = f"{common.local_time(config, state.paused_at)} {config.settings.timezone}"
+            yield f"{name}: Paused by {state.paused_by} at {at}."
+
+
 def _group_notes(group: TableStatus) -> Iterator[str]:
     name = group.pipeline
     if group.state == PARTLY_LOADED:
@@ -163,7 +174,7 @@ def history(
         say("There are no runs yet.")
         return
     headers = ["Run", f"Started ({config.settings.timezone})", "Table", "Mode", "Status", "Took"]
-    show_table([*headers, *map(str.capitalize, ROW_COUNTS)], [_run_row(config, run) for run in runs])
+    show_table([*headers, *map(str.capitalize, ROW_COUNTS), "Started by"], [_run_row(config, run) for run in runs])
     if remarks := [f"{run.id[:8]}  {remark}" for run in runs for remark in _remarks(run)]:
         show("\n" + "\n".join(remarks))
 
@@ -181,6 +192,7 @@ def _run_row(config: Config, run: Run) -> list[str | int]:
         run.status,
         took,
         *counts,
+        run.started_by or "-",
     ]
 
 
@@ -192,6 +204,8 @@ def _remarks(run: Run) -> Iterator[str]:
         yield from (f"{one.pipeline}: {result_of(one)}." for one in run.members if stands_out(one))
     if run.error:
         yield run.error
+    if run.cancelled_by:
+        yield f"{run.pipeline}: Cancelled by {run.cancelled_by}."
 
 
 def rejects(

@@ -17,6 +17,7 @@ from pipelines.errors import ConfigError, SyncError, UsageError
 from tasks.background import Alerter
 from tasks.sync import watched_config
 from workers.web import actions, pages, probes
+from workers.web.access import Access
 from workers.web.auth import Authenticator
 from workers.web.formats import install_formats
 
@@ -24,11 +25,12 @@ _LARGEST_REQUEST = 64 * 1024
 _THREADS = 8
 
 
-def create_app(login: str | None = None) -> Flask:
+def create_app(login: str | None = None, access: Access | None = None) -> Flask:
+    """A `login` is short for an `access` with that one operator."""
     app = Flask(__name__)
     app.config.update(SECRET_KEY=secrets.token_hex(), SESSION_COOKIE_SAMESITE="Strict", SESSION_COOKIE_NAME="tablesync")
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    Authenticator(login).guard(app)
+    Authenticator(access or Access(operators=[login] if login else [])).guard(app)
     install_formats(app)
     for part in (pages, actions, probes):
         app.register_blueprint(part.routes)
@@ -62,13 +64,19 @@ def _failed(error: SyncError) -> ResponseReturnValue:
     return _error_page("Cannot be read now", message, 503)
 
 
-def serve(address: str, port: int, login: str | None, on_ready: Callable[[], None]) -> None:
+def serve(address: str, port: int, access: Access, on_ready: Callable[[], None]) -> None:
     watched_config.current()
     # Waitress warns of each request that has to wait for a thread.
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     try:
         server = waitress.create_server(
-            create_app(login), host=address, port=port, threads=_THREADS, max_request_body_size=_LARGEST_REQUEST
+            create_app(access=access),
+            host=address,
+            port=port,
+            threads=_THREADS,
+            max_request_body_size=_LARGEST_REQUEST,
+            # Waitress can trust only one proxy, so Authenticator decides whose X-Forwarded headers count.
+            clear_untrusted_proxy_headers=False,
         )
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot listen on {address}:{port}: {error}. Pass another --port or --address.") from None

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 
-from flask import Blueprint, Response, jsonify
+from flask import Blueprint, Response, g, jsonify
 from flask.typing import ResponseReturnValue
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
@@ -16,6 +16,7 @@ from pipelines.monitoring.logs import LogHealth
 from pipelines.monitoring.problems import ProblemKind
 from tasks.sync import watched_config
 from workers.health import Health, check_health
+from workers.web.auth import report_for_viewer
 
 routes = Blueprint("probes", __name__)
 
@@ -174,7 +175,8 @@ def _gauges(name: str, meaning: str, label: str, values: Mapping[str, float | No
 @routes.get("/health")
 def health() -> ResponseReturnValue:
     found = check_health(watched_config.current(), watched_config.problem)
-    return jsonify(found.report()), 200 if found.is_healthy else 503
+    report = found.report()
+    return jsonify(report if g.user.is_operator else report_for_viewer(report)), 200 if found.is_healthy else 503
 
 
 @routes.get("/metrics")

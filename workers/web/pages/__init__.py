@@ -2,7 +2,7 @@
 
 from flask import Blueprint
 
-from workers.web.pages import audit, files, fleet, run, table
+from workers.web.pages import activity, audit, files, fleet, run, table
 
 routes = Blueprint("pages", __name__)
 routes.add_url_rule("/", view_func=fleet.tables)
@@ -11,3 +11,4 @@ routes.add_url_rule("/run", view_func=run.run)
 routes.add_url_rule("/files", view_func=files.files)
 routes.add_url_rule("/file", view_func=files.file)
 routes.add_url_rule("/audit", view_func=audit.audit)
+routes.add_url_rule("/activity", view_func=activity.activity)
