@@ -18,7 +18,7 @@ from tasks.background import Alerter
 from tasks.sync import watched_config
 from workers.web import actions, pages, probes
 from workers.web.access import Access
-from workers.web.auth import Authenticator
+from workers.web.auth import Authenticator, for_operators
 from workers.web.formats import install_formats
 
 _LARGEST_REQUEST = 64 * 1024
@@ -58,10 +58,10 @@ def _refused(error: HTTPException) -> ResponseReturnValue:
 def _failed(error: SyncError) -> ResponseReturnValue:
     message = redact(str(error))
     if isinstance(error, ConfigError):
-        return _error_page("The config is broken", message, 503)
+        return _error_page("The config is broken", for_operators(message), 503)
     if isinstance(error, UsageError):
         return _error_page("Not found", message, 404)
-    return _error_page("Cannot be read now", message, 503)
+    return _error_page("Cannot be read now", for_operators(message), 503)
 
 
 def serve(address: str, port: int, access: Access, on_ready: Callable[[], None]) -> None:

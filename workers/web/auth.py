@@ -44,6 +44,9 @@ class User:
     # Anyone else is a viewer, who can neither act nor see the values of rows.
     is_operator: bool = False
 
+    def may_open(self, endpoint: str) -> bool:
+        return self.is_operator or endpoint in VIEWER_ROUTES
+
 
 _WITHOUT_LOGIN = User("dashboard (no login)", is_operator=True)
 
@@ -171,7 +174,7 @@ def _restrict_viewer(*, is_reading: bool) -> None:
         session.clear()
     if not is_reading:
         abort(403, f"{g.user.name} is a viewer. Only an operator can do that, so nothing was changed.")
-    if request.endpoint and request.endpoint not in VIEWER_ROUTES:
+    if request.endpoint and not g.user.may_open(request.endpoint):
         abort(403, f"{g.user.name} is a viewer. This page shows the values of rows, so only an operator can see it.")
 
 
