@@ -6,8 +6,7 @@ from pipelines.audit.report import events_of
 from pipelines.engines.sqlite.session import SqliteSession
 from pipelines.monitoring.reports import open_rejects
 from tests.contract.checking import numbered, verify
-from tests.contract.test_dropped_columns import replay
-from tests.contract.writing import counts, create, insert, rows_of, status_of
+from tests.contract.writing import counts, create, insert, replay, rows_of, status_of
 from tests.support.engines import DESTINATIONS
 from tests.support.marks import slow_except
 from tests.support.project import Project

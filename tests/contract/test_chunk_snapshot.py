@@ -15,8 +15,9 @@ from pipelines.runs.executor import execute_job
 from pipelines.runs.fault_points import Point
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import submit_run
+from tests.contract.lots import TODAY, Lots
+from tests.contract.moving_keys import IN_TWO, MOVE, MOVED, ROWS, full_load
 from tests.contract.sourcing import between
-from tests.contract.test_key_collisions import TODAY, Lots
 from tests.contract.writing import create, execute, insert, rows_of
 from tests.support.commands import tablesync
 from tests.support.marks import slow_except
@@ -26,21 +27,11 @@ from tests.support.snapshots import holders, kill_holder, wait_for_release
 from_postgresql = between([("postgresql", "sqlite")])
 slow = pytest.mark.slow
 
-ROWS = [(1, "a"), (2, "b"), (3, "c"), (4, "d")]
-IN_TWO = {"rows": 2, "snapshot": True}
-# Without a snapshot, the second chunk would miss the row that moves to the first, and meet the other twice.
-MOVE = "UPDATE orders SET id = CASE id WHEN 1 THEN 11 ELSE 0 END WHERE id IN (1, 4)"
-MOVED = [(0, "d"), (2, "b"), (3, "c"), (11, "a")]
-
 
 @pytest.fixture
 def orders(project, source):
     create(source, rows=ROWS)
     project.pipeline(chunking=IN_TWO)
-
-
-def full_load(project):
-    return execute(project, Request("Orders", SyncMode.MASS))
 
 
 def retry(project):

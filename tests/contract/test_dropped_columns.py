@@ -7,9 +7,8 @@ import pyarrow as pa
 import pytest
 
 from pipelines.monitoring.reports import open_rejects
-from pipelines.operations.retry import replay_request
 from pipelines.runs import fault_points
-from tests.contract.writing import create, execute, rows_of
+from tests.contract.writing import create, replay, rows_of
 from tests.files.lifecycle import archive
 from tests.support.site import Site
 
@@ -56,10 +55,6 @@ def widen(destination):
     destination.run("DROP TABLE orders")
     destination.run("DROP TABLE orders_history")
     create(destination, "id integer PRIMARY KEY, status text, age integer", [(1, "ok", None)])
-
-
-def replay(project):
-    return execute(project, replay_request("Orders"))
 
 
 @pytest.mark.parametrize(

@@ -8,48 +8,14 @@ from pipelines.engines.postgresql import binary
 from pipelines.operations.preview import preview
 from pipelines.operations.request import Request, spec_for
 from pipelines.operations.sync.chunk import BatchWriter
-from tests.contract.test_refresh import DESCRIPTION, IDENTITY
+from tests.contract.postgresql_tables import DESCRIPTION, IDENTITY, UNUSUAL, USUAL, fill
 from tests.contract.writing import NEW, counts, create, rows_of, to_postgresql
 
 pytestmark = [to_postgresql, pytest.mark.parametrize("source", ["postgresql"], indirect=True)]
 
-_USUAL = {
-    "boolean": ["true", "false"],
-    "smallint": ["-32768", "32767"],
-    "bigint": ["-9223372036854775808", "9223372036854775807"],
-    "numeric(15,2)": ["-9999999999999.99", "0", "0.01", "10000"],
-    "real": ["-0", "1e-45", "3.4028235e38", "NaN", "0.1"],
-    "double precision": ["5e-324", "-Infinity", "0.30000000000000004"],
-    "char(4)": ["", "é "],
-    "text": ["", "\\N", 'a,"b"\n', "\N{GRINNING FACE}"],
-    "date": ["0001-01-01", "9999-12-31"],
-    "timestamp": ["0001-01-01", "1999-12-31 23:59:59.999999"],
-    "timestamptz": ["1850-01-01 00:00+03", "2026-03-29 01:30:00.000001+00"],
-}
-_UNUSUAL = {
-    "numeric": ["1.500", "NaN", "1e40"],
-    "numeric(60,2)": ["1e50", "-1e18"],
-    "date": ["infinity", "0044-03-15 BC"],
-    "timestamp": ["-infinity", "20000-01-01"],
-    "time": ["24:00:00"],
-    "bytea": ["\\xffff", "\\x"],
-    "jsonb": ['{"a": 1.10}'],
-    "uuid": ["a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11"],
-}
 _A_CONSTANT = [{"type": "constant", "column": "one", "value": 1}]
 _MANY = "CREATE TABLE orders AS SELECT {} AS id, 'new'::text AS status FROM generate_series(1, {}) n"
 _INDEXES = "SELECT indexrelid::regclass::text, indexrelid FROM pg_index WHERE indrelid = 'orders'::regclass"
-
-
-def fill(source, samples):
-    """A column per type, which is NULL where it has run out of values. Gives a query for their text."""
-    columns = [f"c{at}" for at in range(len(samples))]
-    create(source, ", ".join(["id integer PRIMARY KEY", *map(" ".join, zip(columns, samples, strict=True))]))
-    source.run("INSERT INTO orders (id) SELECT generate_series(0, 5)")
-    for column, (declared, texts) in zip(columns, samples.items(), strict=True):
-        for row, text in enumerate(texts):
-            source.run(f"UPDATE orders SET {column} = CAST(:text AS text)::{declared} WHERE id = {row}", text=text)
-    return f"SELECT ROW(id, {', '.join(columns)})::text FROM orders ORDER BY id"
 
 
 @pytest.fixture
@@ -62,7 +28,7 @@ def through_arrow(monkeypatch):
     return sizes
 
 
-@pytest.mark.parametrize("samples", [_USUAL, _UNUSUAL], ids=["usual", "unusual"])
+@pytest.mark.parametrize("samples", [USUAL, UNUSUAL], ids=["usual", "unusual"])
 @pytest.mark.parametrize("batch_rows", [1, 1000])
 def test_relayed_values_are_exact(project, source, destination, through_arrow, samples, batch_rows):
     spelled = fill(source, samples)
@@ -73,7 +39,7 @@ def test_relayed_values_are_exact(project, source, destination, through_arrow, s
     assert {step.name: step.rows for step in result.steps}["DbQuery:Orders"] == result.rows_read == 6
 
 
-@pytest.mark.parametrize(("samples", "in_binary"), [(_USUAL, True), *(({k: v}, False) for k, v in _UNUSUAL.items())])
+@pytest.mark.parametrize(("samples", "in_binary"), [(USUAL, True), *(({k: v}, False) for k, v in UNUSUAL.items())])
 def test_batches_go_in_binary_where_each_value_has_that_form(
     project, source, destination, monkeypatch, samples, in_binary
 ):

@@ -11,33 +11,15 @@ from pipelines.engines.postgresql import snapshots
 from pipelines.errors import LockTimeoutError
 from pipelines.operations.request import Request
 from pipelines.runs import fault_points
-from tests.contract.test_fast_paths import _UNUSUAL, _USUAL, fill
-from tests.contract.test_refresh import DESCRIPTION, IDENTITY, new_role, url_as
-from tests.contract.writing import NEW, OLD, ORDERS, StagedRun, create, execute, one_source, rows_of, to_postgresql
+from tests.contract.old_snapshots import IN_PLACE, PLAIN, TABLES, read, take_snapshot
+from tests.contract.postgresql_tables import DESCRIPTION, IDENTITY, UNUSUAL, USUAL, fill, new_role, url_as
+from tests.contract.writing import NEW, OLD, StagedRun, create, execute, one_source, rows_of, to_postgresql
 from tests.support.servers import postgres_program, wait_for
 
 pytestmark = to_postgresql
 from_postgresql = pytest.mark.parametrize("source", ["postgresql"], indirect=True)
 
-_PLAIN = f"CREATE TABLE orders ({ORDERS})"
-_VIEWED = f"{_PLAIN}; CREATE VIEW report AS SELECT * FROM orders"
-# A swap does not carry storage settings over.
-_IN_PLACE = f"{_PLAIN} WITH (fillfactor = 90)"
-TABLES = {
-    "swap": _PLAIN,
-    "swap_without_a_key": "CREATE TABLE orders (id integer, status text)",
-    "under_a_view": _VIEWED,
-    "in_place": _IN_PLACE,
-    "partitioned": f"{_PLAIN} PARTITION BY RANGE (id); CREATE TABLE low PARTITION OF orders FOR VALUES FROM (0) TO (3);"
-    "CREATE TABLE rest PARTITION OF orders DEFAULT",
-    "a_partition": f"CREATE TABLE whole ({ORDERS}) PARTITION BY RANGE (id);"
-    "CREATE TABLE orders PARTITION OF whole DEFAULT",
-    "inherited": f"{_PLAIN}; CREATE TABLE heir () INHERITS (orders)",
-    "trigger": f"""{_PLAIN}; CREATE FUNCTION touch() RETURNS trigger LANGUAGE plpgsql
-        AS 'BEGIN UPDATE orders SET status = status WHERE id = NEW.id; RETURN NULL; END';
-        CREATE TRIGGER touch AFTER INSERT ON orders FOR EACH ROW EXECUTE FUNCTION touch()""",
-}
-swap_and_in_place = pytest.mark.parametrize("table", [_PLAIN, _IN_PLACE], ids=["swap", "in_place"])
+swap_and_in_place = pytest.mark.parametrize("table", [PLAIN, IN_PLACE], ids=["swap", "in_place"])
 
 
 @pytest.fixture
@@ -64,7 +46,7 @@ def frozen_copies(monkeypatch):
     return made
 
 
-def set_up(project, table=_PLAIN, rows=NEW, **pipeline):
+def set_up(project, table=PLAIN, rows=NEW, **pipeline):
     create(project.source, "id integer, status text", rows)
     project.destination.script(f"{table}; INSERT INTO orders VALUES {', '.join(map(str, OLD))}")
     project.pipeline(chunking={"column": "id", "rows": 2}, **pipeline)
@@ -73,14 +55,6 @@ def set_up(project, table=_PLAIN, rows=NEW, **pipeline):
 def refresh(project):
     run = execute(project, Request("Orders", SyncMode.MASS))
     assert run.status == "succeeded", run.error
-
-
-def take_snapshot(reader):
-    reader.run("BEGIN ISOLATION LEVEL REPEATABLE READ; SELECT 1")
-
-
-def read(reader, select="SELECT id, status FROM orders"):
-    return sorted(map(tuple, reader.run(select)))
 
 
 @one_source
@@ -225,9 +199,7 @@ def test_rows_are_frozen_while_a_standby_is_connected(project, destination, froz
 
 
 @from_postgresql
-@pytest.mark.parametrize(
-    "samples", [_USUAL, _UNUSUAL, {"aclitem": ["=r/tester"]}], ids=["usual", "unusual", "text_only"]
-)
+@pytest.mark.parametrize("samples", [USUAL, UNUSUAL, {"aclitem": ["=r/tester"]}], ids=["usual", "unusual", "text_only"])
 def test_frozen_values_are_exact(project, source, destination, reader, frozen_copies, samples):
     texts = fill(source, samples)
     project.pipeline()
@@ -244,7 +216,7 @@ def test_a_frozen_copy_takes_every_range_of_pages_and_follows_a_widened_column(
 ):
     monkeypatch.setattr(snapshots, "BATCH_BYTES", 2 * 8192)
     source.run("CREATE TABLE orders AS SELECT n AS id, repeat('x', n % 90) AS status FROM generate_series(1, 2000) n")
-    destination.run(_PLAIN)
+    destination.run(PLAIN)
     project.pipeline(chunking={"column": "id", "rows": 1000})
     staged = StagedRun(project)
     destination.run("ALTER TABLE orders ALTER id TYPE bigint")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.contract.test_refresh import new_role, url_as
+from tests.contract.postgresql_tables import new_role, url_as
 from tests.contract.writing import NEW, OLD, ORDERS, create, one_source, refill, rows_of, to_postgresql
 from tests.support.commands import tablesync
 

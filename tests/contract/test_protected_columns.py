@@ -1,7 +1,5 @@
 """The clear value of a hashed or masked column, and the key, reach no table of the destination, and no log."""
 
-import hmac
-import logging
 import pickle
 
 import pytest
@@ -9,86 +7,29 @@ import pytest
 from pipelines.config import hash_key
 from pipelines.errors import ConfigError
 from pipelines.monitoring.reports import open_rejects
-from pipelines.operations.retry import replay_request
 from pipelines.runs import fault_points
-from tests.contract.writing import create, execute, insert, rows_of, status_of
+from tests.contract import protection
+from tests.contract.protection import (
+    BY_SSN,
+    CANARY,
+    CAST,
+    HASH,
+    KEY,
+    MASK,
+    NUMBER,
+    OTHER_KEY,
+    ROWS,
+    hashed,
+    narrow_table,
+    on_both,
+    widen,
+)
+from tests.contract.writing import create, insert, replay, rows_of, status_of
 from tests.support.canaries import tables_with
 from tests.support.commands import tablesync
 from tests.support.marks import slow_except
-from tests.support.project import Project
-from tests.support.site import Site
 
-KEY, OTHER_KEY = "correct-horse-battery-staple", "another-horse-battery-staple"
-CANARY = "canary"
-# Every protected number starts like this.
-NUMBER = "7319046285"
-ROWS = [(1, "ok", "canary-one"), (2, "CLOSED", "canary-two"), (3, "ok", None)]
-HASH = {"type": "hash", "columns": "ssn", "key": "${HASH_KEY}"}
-MASK = {"type": "mask", "columns": "ssn"}
-CAST = {"type": "cast", "columns": "ssn", "to": "bigint"}
-BY_SSN = {"matchColumns": ["ssn"]}
-STEPS = """
-def parse(batch):
-    [int(value or 0) for value in batch["ssn"].to_pylist()]
-    return batch
-
-def renamed(batch):
-    return batch.rename_columns(["id", "status", "number"])
-
-def same(batch):
-    return batch
-"""
-
-on_both = pytest.mark.parametrize("engine", ["sqlite", pytest.param("postgresql", marks=pytest.mark.slow)])
-
-
-def hashed(text, key=KEY):
-    return hmac.new(key.encode(), text if isinstance(text, bytes) else text.encode(), "sha256").hexdigest()
-
-
-@pytest.fixture
-def engine():
-    return "sqlite"
-
-
-@pytest.fixture
-def people(tmp_path, engine, new_database, monkeypatch):
-    monkeypatch.setenv("HASH_KEY", KEY)
-    project = Project(tmp_path, new_database(engine), new_database(engine))
-    create(project.source, "id integer PRIMARY KEY, status text, ssn text UNIQUE", ROWS)
-    (tmp_path / "steps.py").write_text(STEPS)
-    return project
-
-
-@pytest.fixture
-def watched(people, monkeypatch, caplog):
-    """Scans the destination while each run has its staging table, and at the end. It also scans the log."""
-    secrets, found = (CANARY, NUMBER, KEY), set()
-
-    def scan(point, *_):
-        if point in ("planned", fault_points.Point.AFTER_CHUNK_COMMIT):
-            found.update(tables_with(people.destination, *secrets))
-
-    monkeypatch.setattr(fault_points, "listeners", [scan])
-    caplog.set_level(logging.DEBUG, "pipelines")
-    yield people
-    assert found | tables_with(people.destination, *secrets) == set()
-    logged = "".join(map(caplog.handler.format, caplog.get_records("call")))
-    assert not [secret for secret in secrets if secret in logged]
-
-
-def narrow_table(project):
-    create(project.destination, "id integer PRIMARY KEY, status varchar(4), ssn varchar(64)")
-
-
-def widen(project):
-    kept = rows_of(project.destination)
-    project.destination.run("DROP TABLE orders")
-    create(project.destination, "id integer PRIMARY KEY, status text, ssn varchar(64)", kept)
-
-
-def replay(project):
-    return execute(project, replay_request("Orders"))
+engine, people, watched = protection.engine, protection.people, protection.watched
 
 
 @on_both
@@ -381,95 +322,6 @@ def test_the_refresh_after_adding_hash_keeps_no_clear_row_in_place_of_a_rejected
     assert "protected columns changed" in people.failure("incremental")
     people.sync()
     assert tables_with(people.destination, CANARY) == set()
-
-
-@pytest.fixture
-def feed(watched):
-    site = Site(watched.folder, watched.destination)
-    destination = {"table": "staff", "matchColumns": ["id"], "onNewColumn": "add"}
-    site.change(
-        feeds={"staff": {"pattern": "*", "settleSeconds": 0, "destination": destination, "transformers": [HASH]}}
-    )
-    return site
-
-
-BAD_FILES = {
-    "no header.csv": "canary-one,canary-two\ncanary-three,canary-four\n",
-    "no header and a repeated value.csv": "canary-one,canary-one\nx,y\n",
-    "an unknown separator.csv": "canary-one^canary-two\ncanary-three^canary-four\n",
-    "a renamed column.csv": "id,social\n2,canary-two\n",
-    "a field too many.csv": "id,ssn\n2,x\n3,canary-two,x\n",
-    "a shifted row.csv": "id,ssn\n2,x\ncanary-two,\n4,y\n",
-    "a bad value beside it.csv": "id,ssn\n2,x\nthree,canary-two\n4,y\n",
-    "a renamed key.jsonl": '{"id": 2, "social": "canary-two"}\n',
-    "cut off.jsonl": '{"id": 2, "ssn": "canary-two\n',
-}
-
-
-@pytest.mark.parametrize("name", slow_except(list(BAD_FILES), "no header.csv"))
-def test_a_bad_file_fails_without_its_values(feed, name):
-    feed.put("0.csv", "id,SSN\n1,canary-one\n")
-    feed.succeed("staff")
-    feed.put(name, BAD_FILES[name])
-    feed.fail("staff")
-    assert rows_of(feed.database, "staff") == [(1, hashed("canary-one"))]
-    assert (name, "FAILED") in feed.statuses()
-
-
-@pytest.mark.slow
-def test_a_file_without_a_header_fails_without_its_values_where_a_function_comes_first(feed):
-    feed.change(feeds={"staff": {"transformers": [{"type": "python", "function": "steps:same"}, HASH]}})
-    feed.put("1.csv", BAD_FILES["no header.csv"])
-    assert "has no known column" in feed.fail("staff")
-
-
-@pytest.mark.slow
-def test_a_key_of_json_records_is_protected_in_each_letter_case(feed):
-    feed.put("1.jsonl", '{"id": 1, "ssn": "canary-one", "SSN": "canary-two"}\n')
-    feed.change(feeds={"staff": {"transformers": [HASH, {"type": "columnRename", "mappings": {"SSN": "other"}}]}})
-    feed.succeed("staff")
-    assert rows_of(feed.database, "staff") == [(1, hashed("canary-one"), hashed("canary-two"))]
-
-
-@pytest.mark.slow
-def test_a_feed_leaves_its_file_in_the_inbox_under_another_key(feed, monkeypatch):
-    feed.put("1.csv", "id,ssn\n1,canary-one\n")
-    feed.succeed("staff")
-    monkeypatch.setenv("HASH_KEY", OTHER_KEY)
-    assert "hash key changed" in status_of(feed, "staff").completeness.reason
-    feed.put("2.csv", "id,ssn\n2,canary-two\n")
-    assert "hash key changed" in feed.fail("staff")
-    monkeypatch.setenv("HASH_KEY", KEY)
-    feed.succeed("staff")
-    assert len(rows_of(feed.database, "staff")) == 2
-
-
-@pytest.mark.slow
-def test_a_change_feed_protects_its_key_in_upserts_deletes_fixes_and_events(watched, monkeypatch):
-    site = Site(watched.folder, watched.destination)
-    upsert = {"table": "staff", "fields": {"ssn": "bigint", "grade": "text"}, "key": "ssn", "transformers": [HASH]}
-    delete = {"action": "delete", "table": "staff", "fields": {"ssn": "bigint"}}
-    feed = {"pattern": "*", "settleSeconds": 0, "file": {"separator": "~"}, "records": {"A": upsert, "D": delete}}
-    site.change(feeds={"staff": feed})
-    with pytest.raises(ConfigError, match='needs the same hash of "ssn"'):
-        site.loaded()
-    site.change(feeds={"staff": {"records": {"D": {"transformers": [HASH]}}}})
-    for number, text in enumerate([f"A~{NUMBER}1~x\nA~{NUMBER}2~y\n", f"D~{NUMBER}1\n"]):
-        site.put(f"{number}.dat", text)
-        site.succeed("staff")
-    assert rows_of(site.database, "staff") == [(hashed(f"{NUMBER}2"), "y")]
-
-    site.put("2.dat", f"A~{NUMBER}3~z\n")
-    monkeypatch.setenv("HASH_KEY", OTHER_KEY)
-    assert "hash key changed" in site.fail("staff")
-    assert "hash key changed" in status_of(site, "staff").completeness.reason
-    monkeypatch.setenv("HASH_KEY", KEY)
-    site.succeed("staff")
-    site.put("3.dat", "A,canary-one,x\n")
-    assert "unknown record type" in site.fail("staff")
-    (site.folder / "fixes.csv").write_text(f"table,key,field,value\nstaff,{NUMBER}2,grade,w\n")
-    site.change(feeds={"staff": {"fixes": "fixes.csv"}})
-    assert "Write its hash" in site.fail("staff")
 
 
 @pytest.mark.slow

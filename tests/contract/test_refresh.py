@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.contract.postgresql_tables import DESCRIPTION, IDENTITY, new_role, url_as
 from tests.contract.writing import (
     NEW,
     OLD,
@@ -25,29 +26,6 @@ SELF_REFERENCES = [
     for action in ("NO ACTION", "CASCADE", "RESTRICT")
     if action == "NO ACTION" or WRITING[engine].cascades_within_a_table
 ]
-IDENTITY = "SELECT 'orders'::regclass::oid"
-DESCRIPTION = """
-SELECT indexdef FROM pg_indexes WHERE tablename = 'orders'
-UNION ALL SELECT concat_ws(' ', conname, pg_get_constraintdef(oid), obj_description(oid))
-    FROM pg_constraint WHERE conrelid = 'orders'::regclass
-UNION ALL SELECT concat_ws(' ', relname, relowner::regrole, relnamespace::regnamespace, relacl, obj_description(oid))
-    FROM pg_class WHERE relname LIKE 'orders%'
-UNION ALL SELECT concat_ws(' ', column_name, data_type, column_default, is_nullable, generation_expression,
-                           col_description('orders'::regclass, ordinal_position::int))
-    FROM information_schema.columns WHERE table_name = 'orders'
-ORDER BY 1
-"""
-
-
-def new_role(database, kind):
-    role = f"{kind}_{database.name}"
-    database.run(f"CREATE ROLE {role}")
-    return role
-
-
-def url_as(database, role):
-    """Past any pooler, which would refuse the option."""
-    return f"{database.server.url(database.name)}?options=-c%20role%3D{role}"
 
 
 def test_refresh_replaces_the_rows(project, source, destination):

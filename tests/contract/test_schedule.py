@@ -1,6 +1,6 @@
 """What is due, decided by the ledger. The slot that beat would pass stands in for the passing of time."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 
 import pytest
 
@@ -13,21 +13,12 @@ from pipelines.operations.sync.plan import Plan
 from pipelines.runs import control, scheduler
 from pipelines.runs.dispatch import advance, starting
 from pipelines.runs.executor import execute_job
-from pipelines.runs.local import LocalRunner
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import new_run_id, submit_run
+from tests.contract.scheduling import NEXT_MASS, SCHEDULE, START, due, finish, hours
 from tests.support.gate import fill_orders, same_rows
 
 pytestmark = pytest.mark.parametrize("source", ["sqlite"], indirect=True)
-
-SCHEDULE = {
-    "mass": {"every": "30000.00:00:00"},
-    "daily": {"every": "1.00:00:00", "minDtOffset": "-3.00:00:00"},
-    "hourly": {"every": "01:00:00"},
-}
-# Ahead of the clock, and one in the morning, so that an hour later no other schedule is due.
-START = (datetime.now(UTC) + timedelta(days=1)).replace(hour=1, minute=0, second=0, microsecond=0)
-NEXT_MASS = timedelta(days=30000)
 
 
 @pytest.fixture(autouse=True)
@@ -38,24 +29,12 @@ def _orders(project, monkeypatch):
     project.pipeline()
 
 
-def due(project, later=timedelta(), table="Orders"):
-    return submit_due(project.loaded(), table, new_run_id(), START + later)
-
-
-def finish(project, runs):
-    return LocalRunner(project.loaded(), runs, processes=False).run()
-
-
 def hold_table(project):
     config = project.loaded()
     run = submit_run(config, spec_for(config, Request("Orders")))
     with starting(config, ledger_of(config, "Orders"), run, None) as (_, started):
         assert started
     return run
-
-
-def hours(count):
-    return timedelta(hours=count)
 
 
 def test_a_new_table_starts_with_one_mass_and_a_slot_counts_once(project):

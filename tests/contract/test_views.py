@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pipelines.engines.postgresql import views
-from tests.contract.test_refresh import DESCRIPTION, IDENTITY, new_role, url_as
+from tests.contract.postgresql_tables import DESCRIPTION, IDENTITY, new_role, url_as
 from tests.contract.writing import NEW, OLD, StagedRun, create, one_source, rows_of, to_postgresql
 from tests.support.servers import wait_for
 

@@ -9,7 +9,7 @@ from pipelines.destinations.widening import widening_statements
 from pipelines.operations.preview import try_load
 from pipelines.operations.request import Request
 from pipelines.runs.owners import ledger_of
-from tests.contract.test_old_snapshots import TABLES, read, take_snapshot
+from tests.contract.old_snapshots import TABLES, read, take_snapshot
 from tests.contract.writing import create, execute, rows_of, status_of, to_postgresql, to_sqlite
 from tests.support.commands import tablesync
 from tests.support.marks import slow_except

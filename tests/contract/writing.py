@@ -6,6 +6,7 @@ from pipelines.config.modes import SyncMode
 from pipelines.ledger.jobs import PUBLISH
 from pipelines.monitoring.status import statuses
 from pipelines.operations.request import Request, spec_for
+from pipelines.operations.retry import replay_request
 from pipelines.runs.dispatch import advance
 from pipelines.runs.executor import execute_job
 from pipelines.runs.local import LocalRunner
@@ -102,3 +103,7 @@ class StagedRun:
     def run_to_end(self):
         [self.run] = LocalRunner(self._config, [self.run], processes=False).run()
         return self.run
+
+
+def replay(project):
+    return execute(project, replay_request("Orders"))

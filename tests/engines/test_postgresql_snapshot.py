@@ -15,8 +15,8 @@ from pipelines.errors import SnapshotLostError
 from pipelines.operations.sync import snapshot_holder
 from pipelines.runs.fault_points import Point
 from pipelines.sources.query import QuerySource
-from tests.contract.test_chunk_snapshot import IN_TWO, MOVE, MOVED, ROWS, full_load
-from tests.contract.test_refresh import new_role, url_as
+from tests.contract.moving_keys import IN_TWO, MOVE, MOVED, ROWS, full_load
+from tests.contract.postgresql_tables import new_role, url_as
 from tests.contract.writing import create, rows_of
 from tests.engines.reading import engine_at
 from tests.support.databases import Postgres

@@ -15,10 +15,10 @@ from pipelines.runs.local import LocalRunner
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import new_run_id
 from tests.contract.writing import execute
-from tests.engines.test_oracle_sessions import flashback
 from tests.groups.shop import add_order, contents, create_shop, delete_order, is_in_step
 from tests.support.marks import slow_except
 from tests.support.oracle_calls import Calls
+from tests.support.oracle_flashback import flashback
 from tests.support.points import once_at
 from tests.support.project import Project
 from tests.support.snapshots import holders, kill_holder, wait_for_release

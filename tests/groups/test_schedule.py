@@ -12,7 +12,7 @@ from pipelines.runs import control, scheduler
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.recovery import runs_for_workers
 from pipelines.runs.submit import submit_run
-from tests.contract.test_schedule import NEXT_MASS, SCHEDULE, due, finish, hours
+from tests.contract.scheduling import NEXT_MASS, SCHEDULE, due, finish, hours
 from tests.groups.shop import create_shop, delete_order, is_in_step
 from tests.support.project import Project
 

@@ -8,8 +8,8 @@ from sqlalchemy.engine import make_url
 
 from pipelines.operations.preview import review_destination
 from tests.contract.writing import NEW, OLD, create, rows_of
+from tests.support.mssql import GRANTS
 from tests.support.servers import PASSWORD
-from tests.tsql.test_examples import GRANTS
 
 
 @pytest.fixture

@@ -4,6 +4,7 @@ import re
 import struct
 from contextlib import closing, suppress
 from datetime import datetime, timedelta, timezone
+from pathlib import Path
 from typing import ClassVar
 
 import pyodbc
@@ -14,6 +15,7 @@ from pipelines.engines.mssql import connection as connecting
 from tests.support.databases import Database, new_name, url_of
 from tests.support.servers import wait_for
 
+GRANTS = Path(__file__).parents[2] / "examples/sqlserver/grants.sql"
 _DATETIMEOFFSET = -155
 _SYNTAX = Syntax(dollar_strings=False)
 

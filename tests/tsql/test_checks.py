@@ -9,8 +9,8 @@ from pipelines.destinations.checks import CheckedTable, Checks
 from pipelines.engines.catalog import TableName
 from pipelines.engines.mssql import ENGINE
 from pipelines.errors import SyncError
+from tests.tsql.orders import AWKWARD, COLUMNS, URL, session_on
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import AWKWARD, COLUMNS, URL, session_on
 from tests.tsql.transcript import Listener, Transcript
 
 EVERY_COLUMN = [name for name, *_ in COLUMNS]

@@ -1,9 +1,7 @@
 import re
-from pathlib import Path
 
+from tests.support.mssql import GRANTS
 from tests.tsql.parser import syntax_errors
-
-GRANTS = Path(__file__).parents[2] / "examples/sqlserver/grants.sql"
 
 
 def test_the_grants_script_parses_with_its_optional_statements():

@@ -10,9 +10,9 @@ from pipelines.engines.mssql.reader import field_of
 from pipelines.engines.source import Aggregation, ReadRequest, Where
 from pipelines.errors import SyncError
 from pipelines.operations.sync.changes.checksum_buckets import Hasher
+from tests.tsql.heard_reader import NAMES, HeardReader
+from tests.tsql.orders import DECLARED
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import DECLARED
-from tests.tsql.test_source import NAMES, HeardReader
 from tests.tsql.transcript import Listener, Transcript
 
 

@@ -13,8 +13,8 @@ from pipelines.destinations.staging import StagingTable
 from pipelines.engines.mssql import ENGINE, types
 from pipelines.errors import SyncError
 from pipelines.values.types import Column, parse_type
+from tests.tsql.orders import STAGING, URL, session_on
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import STAGING, URL, server, session_on, transcript  # noqa: F401
 
 COLUMNS = [
     Column("id", parse_type("varchar(9)"), nullable=False),
@@ -27,7 +27,7 @@ COLUMNS = [
 
 
 @pytest.fixture
-def mapped(server, tmp_path):  # noqa: F811
+def mapped(server, tmp_path):
     def new_table(answers=(), **options):
         engine = ENGINE("cache", make_url(URL), tmp_path, 30)
         session = session_on(server, engine, **dict(answers))
@@ -37,7 +37,7 @@ def mapped(server, tmp_path):  # noqa: F811
     return new_table
 
 
-def test_indexed_text_fits_the_key_and_the_statements_parse(mapped, transcript):  # noqa: F811
+def test_indexed_text_fits_the_key_and_the_statements_parse(mapped, transcript):
     answers = {"fn_helpcollations": [("Greek_BIN2", 1253)], "filter_definition": []}
     indexes = ["name", ["day", "note", "name"], {"columns": ["code", "day"], "unique": True, "name": "by code"}]
     session, mapping = mapped(answers, indexes=indexes, collation="greek_bin2")

@@ -27,9 +27,9 @@ from pipelines.errors import ConfigError, LockTimeoutError, SyncError
 from pipelines.ledger import Ledger
 from pipelines.operations.ingest.records.applying import FeedTable, require_parents
 from pipelines.operations.ingest.records.fixes import Fix, FixApplier
-from tests.tsql import test_destination
+from tests.tsql import orders
+from tests.tsql.orders import AWKWARD, STAGING, URL, event_writer, mapping_of, publish, session_on
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import AWKWARD, STAGING, URL, event_writer, mapping_of, publish, session_on
 from tests.tsql.transcript import Listener, Transcript
 
 ORDERS = TableName("dbo", "Orders")
@@ -279,9 +279,9 @@ def widest_list(statement):
 
 
 def widen(monkeypatch, count):
-    text = test_destination.COLUMNS[1]
+    text = orders.COLUMNS[1]
     more = [(f"c{number}", *text[1:]) for number in range(count - 2)]
-    monkeypatch.setattr(test_destination, "COLUMNS", [*test_destination.COLUMNS[:2], *more])
+    monkeypatch.setattr(orders, "COLUMNS", [*orders.COLUMNS[:2], *more])
 
 
 @pytest.mark.slow
@@ -295,7 +295,7 @@ def test_the_widest_table_stays_within_the_limits_of_a_statement(server, sent, e
     check = reconciliation(session, engine, StagingTable(session, STAGING, mapping, 2))
     check.compare()
     if key:
-        test_destination.write(session, check)
+        orders.write(session, check)
         event_writer(session).record(EventsConfig(), key, key, check.table, change_of(mapping.names))
 
     assert 1022 < max(map(widest_list, sent.statements)) <= 4096

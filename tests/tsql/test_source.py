@@ -1,19 +1,16 @@
 """The statements that describe, split and read a query, and that list a source's tables."""
 
-from collections import namedtuple
-from contextlib import contextmanager
 from datetime import UTC, date, datetime
 from decimal import Decimal
 
 from pipelines.common.sql_lexer import Sql
 from pipelines.config.table_query import TableQuery, name_parts
-from pipelines.engines.dbapi.reader import Result
 from pipelines.engines.mssql import catalog, types
-from pipelines.engines.mssql.reader import MssqlReader, field_of
 from pipelines.engines.source import KeyRange, ReadRequest
 from pipelines.values.types import DATES, Kind
+from tests.tsql.heard_reader import NAMES, HeardReader
+from tests.tsql.orders import DECLARED
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import DECLARED
 from tests.tsql.transcript import Listener, Transcript
 
 VALUES = {"since": datetime(2026, 3, 31, 14, tzinfo=UTC), "until": datetime.max, "day": date(2026, 1, 1), "none": None}
@@ -25,32 +22,6 @@ QUERIES = [
     "SELECT TOP 5 * FROM [a b].orders WITH (NOLOCK) WHERE amount IN (:amount, :count, :flag, :ratio) ORDER BY 1",
     "EXEC changed_orders @from = @since, @day = :day",
 ]
-NAMES = [f"{declared[0]} ]{number}" for number, declared in enumerate(DECLARED)]
-Described = namedtuple(
-    "Described", "name system_type_name max_length precision scale is_nullable is_hidden collation_name"
-)
-
-
-class HeardReader(MssqlReader):
-    """Every result has a column of each type, the first of them the one that a window is compared with."""
-
-    transcript, first = None, 0
-
-    @contextmanager
-    def _execute(self, statement):
-        self.transcript.note(statement.text)
-        order = [self.first, *(number for number in range(len(NAMES)) if number != self.first)]
-        rows = []
-        if "tablesync_query" in statement.arguments:
-            declared = statement.arguments["tablesync_declared"]
-            self.transcript.note(f"DECLARE {declared or '@none int'};\n{statement.arguments['tablesync_query']}")
-            rows = [
-                Described(NAMES[number], *DECLARED[number], number > 0, 0, "Latin1_General_CI_AS") for number in order
-            ]
-        fields = [field_of(NAMES[number], types.column_type(*DECLARED[number]), True) for number in order]
-        if rows:
-            fields = [field_of(name, types.column_type("nvarchar", 256, 0, 0), True) for name in Described._fields]
-        yield Result(fields, lambda _: [rows.pop(0)] if rows else [], lambda: None)
 
 
 def read(transcript, query, first):

@@ -12,19 +12,8 @@ from pipelines.destinations.publisher import Publisher
 from pipelines.destinations.source_deletes import SourceDeletes
 from pipelines.destinations.staging import StagingTable
 from pipelines.engines.mssql import ENGINE
+from tests.tsql.orders import AWKWARD, KEYS, PURGE, STAGING, URL, WINDOW, event_writer, mapping_of, session_on, write
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import (
-    AWKWARD,
-    KEYS,
-    PURGE,
-    STAGING,
-    URL,
-    WINDOW,
-    event_writer,
-    mapping_of,
-    session_on,
-    write,
-)
 from tests.tsql.transcript import Listener, Transcript
 
 pytestmark = pytest.mark.slow

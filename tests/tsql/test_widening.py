@@ -10,8 +10,8 @@ from pipelines.engines.mssql import ENGINE
 from pipelines.engines.mssql.types import column_type, in_code_page
 from pipelines.engines.widening import Widening
 from pipelines.values.types import ColumnType, Kind
+from tests.tsql.orders import URL, session_on
 from tests.tsql.parser import syntax_errors
-from tests.tsql.test_destination import URL, session_on
 from tests.tsql.transcript import Listener, Transcript
 
 INT, BIGINT = column_type("int"), column_type("bigint")
