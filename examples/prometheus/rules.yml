@@ -54,9 +54,13 @@ groups:
         labels: { severity: page }
         annotations: { summary: "A slot fills the disk of {{ $labels.connection }}. Run tablesync slots remove {{ $labels.slot }}." }
       - alert: TablesyncDiffers
-        expr: tablesync_differs == 1
+        expr: tablesync_differs == 1 unless tablesync_unchecked == 1
         labels: { severity: ticket }
-        annotations: { summary: "{{ $labels.table }} differs from its source, or its check failed." }
+        annotations: { summary: "{{ $labels.table }} differs from its source." }
+      - alert: TablesyncUnchecked
+        expr: tablesync_unchecked == 1
+        labels: { severity: ticket }
+        annotations: { summary: "{{ $labels.table }} could not be checked. Fix the cause, and verify it again." }
       - alert: TablesyncRejects
         expr: tablesync_open_rejects > 0
         for: 1h

@@ -22,6 +22,7 @@ from pipelines.ledger.jobs import Jobs
 from pipelines.ledger.pipeline_state import Alerts, PipelineStates
 from pipelines.ledger.rejects import Lookups, Rejects
 from pipelines.ledger.removed_keys import RemovedKeys
+from pipelines.ledger.run_history import RunHistory
 from pipelines.ledger.runs import Runs
 from pipelines.ledger.source_slots import SourceSlots
 from pipelines.ledger.table_records import TableRecords
@@ -33,6 +34,7 @@ class LedgerTransaction:
     def __init__(self, session: LedgerSession) -> None:
         self.session = session
         self.runs = Runs(session)
+        self.history = RunHistory(session)
         self.jobs = Jobs(session)
         self.heartbeats = Heartbeats(session)
         self.states = PipelineStates(session)

@@ -8,6 +8,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from pipelines.common.names import command
 from pipelines.ledger.runs import Status
 
 NO_PERIOD_SELECTS = "that no period selects."
@@ -144,13 +145,13 @@ class Backfill:
 
     def remedy(self, pipeline: str) -> str:
         """Says how to finish a first load."""
-        sync = f"`tablesync sync {pipeline}` to read every row in one run."
+        sync = f"`{command('sync', pipeline)}` to read every row in one run."
         if not (self.is_finished and self.lacks):
             return f"Go on with `{self.command(pipeline)}`, or run {sync}"
         return f"Run {sync}" if self.lacks.endswith(NO_PERIOD_SELECTS) else f"Backfill those dates too, or run {sync}"
 
     def command(self, pipeline: str) -> str:
-        return f"tablesync backfill {pipeline} --from {self.start} --to {self.end} --step {self.step}"
+        return command("backfill", pipeline, f"--from {self.start} --to {self.end} --step {self.step}")
 
 
 def periods_between(start: date, end: date, step: PeriodLength) -> Iterator[Period]:

@@ -122,7 +122,7 @@ class Jobs(Repository):
     def remove_after_plan(self, run_id: str) -> None:
         self._sql.execute(sa.delete(jobs).where(jobs.c.run_id == run_id, jobs.c.number != PLAN))
 
-    def of(self, run_id: str, limit: int) -> list[Job]:
+    def of(self, run_id: str, limit: int | None) -> list[Job]:
         return [Job(**row) for row in self._sql.execute(_OF_RUN.limit(limit), {"of_run_id": run_id}).mappings()]
 
     def chunks(self, run_id: str) -> list[Job]:

@@ -304,7 +304,7 @@ class Runs(Repository):
         alone = [runs.c.parent_id.is_(None)] if only_alone else []
         for start in range(0, len(listed), _OWNERS_PER_STATEMENT):
             page = listed[start : start + _OWNERS_PER_STATEMENT]
-            found += self._where(sa.or_(*(sa.and_(*_ever_of(*owner)) for owner in page)), *alone, limit=limit)
+            found += self._where(sa.or_(*(sa.and_(*ever_of(*owner)) for owner in page)), *alone, limit=limit)
         return sorted(found, key=lambda run: run.started_at, reverse=True)[:limit]
 
     def latest(self, owner: Owner, *statuses: Status) -> Run | None:
@@ -414,10 +414,10 @@ def _prunable(limit: int, *, by_destination: bool) -> sa.Executable:
 def _ever_of_given(by_destination: bool) -> list[sa.ColumnElement[bool]]:
     """Its parameters are the fields of an Owner."""
     pipeline, destination, config_id = (sa.bindparam(name, type_=sa.String) for name in Owner._fields)
-    return _ever_of(pipeline, destination if by_destination else None, config_id)
+    return ever_of(pipeline, destination if by_destination else None, config_id)
 
 
-def _ever_of(pipeline: object, destination: object, config_id: object) -> list[sa.ColumnElement[bool]]:
+def ever_of(pipeline: object, destination: object, config_id: object) -> list[sa.ColumnElement[bool]]:
     """Gives `Owner.has_had` as SQL conditions."""
     named = runs.c.pipeline == pipeline
     if destination is None:

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pipelines.common.names import counted
+from pipelines.common.names import command, counted
 from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.runs import Status
+from pipelines.monitoring.problems import Evidence, EvidenceKind, Remedy, RemedyKind
 
 
 @dataclass(frozen=True)
@@ -50,14 +51,26 @@ class BackfillStatus:
 
     @property
     def advice(self) -> str:
-        command = self.backfill.command(self.pipeline)
+        go_on = self.backfill.command(self.pipeline)
         if self.is_running:
             return ""
         if self.has_failed:
-            return f"Fix the cause, then go on with `{command}`, or `tablesync retry {self.pipeline}`."
+            return f"Fix the cause, then go on with `{go_on}`, or `{command('retry', self.pipeline)}`."
         if self.backfill.is_first_load:
             return self.backfill.remedy(self.pipeline)
-        return "" if self.state == "finished" else f"Go on with `{command}`."
+        return "" if self.state == "finished" else f"Go on with `{go_on}`."
+
+    @property
+    def evidence(self) -> tuple[Evidence, ...]:
+        return (Evidence(EvidenceKind.BACKFILL, self.pipeline),)
+
+    @property
+    def remedies(self) -> tuple[Remedy, ...]:
+        if self.is_running:
+            return ()
+        if self.state != "finished":
+            return (Remedy(RemedyKind.BACKFILL, self.pipeline),)
+        return (Remedy(RemedyKind.SYNC, self.pipeline),) if self.backfill.is_first_load else ()
 
     def report(self) -> dict[str, Any]:
         backfill = self.backfill

@@ -4,17 +4,18 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 
-from pipelines.common.names import counted, listing
+from pipelines.common.names import command, counted, listing
 from pipelines.config.config import Config
-from pipelines.config.modes import CheckMode
+from pipelines.config.modes import CheckMode, SyncMode
 from pipelines.config.schedule import ScheduleConfig
 from pipelines.ledger.pipeline_state import FULL_LOAD
 from pipelines.ledger.runs import Run, Status
-from pipelines.monitoring.problems import Problem, ProblemKind
-from pipelines.monitoring.reports import duration, summary
+from pipelines.monitoring.problems import Evidence, EvidenceKind, Problem, ProblemKind, Remedy, RemedyKind
+from pipelines.monitoring.remedies import evidence_of_failure, new_run, problem_of_check, retry_command, run_command
+from pipelines.monitoring.reports import duration
 from pipelines.monitoring.status import statuses, whole_groups
 from pipelines.monitoring.table_status import TableStatus
-from pipelines.operations.sync.completeness import advice
+from pipelines.operations.sync.completeness import advice, load_that_completes
 from pipelines.runs.dispatch import blackout_until
 from pipelines.runs.request import Cause
 
@@ -22,6 +23,7 @@ from pipelines.runs.request import Cause
 _USUAL_GRACE = timedelta(minutes=15)
 # A group's members were planned, and their runs ended, a little apart. They go stale that far apart too.
 _STALE_TOGETHER = timedelta(seconds=15)
+_MOST_LINKED = 12
 _START_A_WORKER = "Start a worker with `tablesync worker`, or bring Redis back."
 
 
@@ -68,10 +70,10 @@ def _health(config: Config, status: TableStatus, now: datetime) -> TableHealth:
     stale_at = _stale_at(config, status, status.pipeline_state.watermark)
     problems = _problems(config, status)
     if stale_at and stale_at < now:
-        problems.append(Problem(ProblemKind.STALE, *_explain_staleness(config, status, now)))
+        problems.append(_staleness(config, status, now))
     elif (current := status.current) and current.stalled:
-        explained = _explain_stall((current.group or current).run)
-        problems.append(Problem(ProblemKind.STALLED, *explained, inherited=bool(status.group and current.group)))
+        stall = _stall((current.group or current).run)
+        problems.append(replace(stall, inherited=bool(status.group and current.group)))
     return TableHealth(status, problems, stale_at)
 
 
@@ -79,7 +81,7 @@ def _group_health(config: Config, status: TableStatus, now: datetime) -> TableHe
     """Apart from its hooks, a group has a problem only if a member has it, so any run that fixes those clears it."""
     members = [_health(config, member, now) for member in status.members]
     if _is_stale_as_a_whole(config, status, members, now):
-        stale = Problem(ProblemKind.STALE, *_explain_staleness(config, status, now), inherited=True)
+        stale = replace(_staleness(config, status, now), inherited=True)
         members = [
             replace(one, problems=[stale if problem.kind is stale.kind else problem for problem in one.problems])
             for one in members
@@ -90,7 +92,8 @@ def _group_health(config: Config, status: TableStatus, now: datetime) -> TableHe
         problems.append(status.hook_problem)
     for kind in ProblemKind:
         if having := [one.status.pipeline for one in members if any(own.kind is kind for own in one.own_problems)]:
-            problems.append(Problem(kind, f"This concerns {listing(having)}.", "", inherited=True))
+            evidence = tuple(Evidence(EvidenceKind.TABLE, name) for name in having[:_MOST_LINKED])
+            problems.append(Problem(kind, f"This concerns {listing(having)}.", "", inherited=True, evidence=evidence))
     stale_at = min((member.stale_at for member in members if member.stale_at), default=None)
     return TableHealth(status, problems, stale_at, tuple(members))
 
@@ -132,71 +135,69 @@ def _stale_at(config: Config, status: TableStatus, watermark: datetime | None) -
     return (blackout_until(config, entry.source_connection, slot) or slot) + grace
 
 
-def _explain_staleness(config: Config, status: TableStatus, now: datetime) -> tuple[str, str]:
-    """Gives the message and the advice."""
+def _staleness(config: Config, status: TableStatus, now: datetime) -> Problem:
     name, watermark, current = status.pipeline, status.pipeline_state.watermark, status.current
     age = "It has never been loaded"
     if watermark:
         age = f"Its last good load was {duration((now - watermark).total_seconds())} ago"
     if current and current.stalled:
-        return f"{age}, and its run has stalled.", _START_A_WORKER
+        stall = _stall((current.group or current).run)
+        return replace(stall, kind=ProblemKind.STALE, message=f"{age}, and its run has stalled.")
+    evidence, remedies = Evidence(EvidenceKind.RUNS, name), new_run(config, RemedyKind.SYNC, name)
     if current:
         message = f"{age}, and a run is still in progress. {current.note or ''}".strip()
-        return message, f"Wait for it, or run `tablesync cancel {name}`."
-    if status.summary.failures_in_a_row:
-        return f"{age}.", ""
-    if status.next_due and status.next_due <= now:
+        remedy = f"Wait for it, or run `{command('cancel', name)}`."
+        evidence, remedies = Evidence(EvidenceKind.RUN, current.run.id), (Remedy(RemedyKind.CANCEL, name),)
+    elif status.summary.failures_in_a_row:
+        message, remedy = f"{age}.", ""
+        # Beyond maxFailures, the failures are a problem of their own, which has the remedy.
+        is_tolerated = status.summary.failures_in_a_row <= config.entries[name].health.max_failures
+        remedies = (Remedy(RemedyKind.RETRY, name),) if is_tolerated else ()
+    elif status.next_due and status.next_due <= now:
+        message = f"{age}, and its schedule has not started a run."
         remedy = "Run `tablesync health` to check that beat, Redis and a worker are running."
-        return f"{age}, and its schedule has not started a run.", remedy
-    remedy = f"Run `tablesync {config.entries[name].command} {name}`, or check that the source is delivering."
-    return f"{age}, and no new data has arrived in time.", remedy
+    else:
+        message = f"{age}, and no new data has arrived in time."
+        load = run_command(config, config.entries[name].command, name)
+        remedy = f"Run `{load}`, or check that the source is delivering."
+    return Problem(ProblemKind.STALE, message, remedy, evidence=(evidence,), remedies=remedies)
 
 
-def _explain_stall(run: Run) -> tuple[str, str]:
+def _stall(run: Run) -> Problem:
+    message, remedy = f"No worker is sending heartbeats for its {run.mode} run.", _START_A_WORKER
+    remedies: tuple[Remedy, ...] = ()
     if run.is_local:
         message = f"The process of its {run.mode} run has stopped sending heartbeats."
-        return message, f"Run `tablesync retry {run.pipeline}`, or `tablesync cancel {run.pipeline}`."
-    return f"No worker is sending heartbeats for its {run.mode} run.", _START_A_WORKER
+        # Without --run, a retry looks only for loads.
+        retry = retry_command(run) if run.mode in list(CheckMode) else command("retry", run.pipeline)
+        remedy = f"Run `{retry}`, or `{command('cancel', run.pipeline)}`."
+        remedies = (Remedy(RemedyKind.RETRY_RUN, run.id), Remedy(RemedyKind.CANCEL, run.pipeline))
+    evidence = (Evidence(EvidenceKind.RUN, run.id),)
+    return Problem(ProblemKind.STALLED, message, remedy, evidence=evidence, remedies=remedies)
 
 
 def _problems(config: Config, status: TableStatus) -> list[Problem]:
     if status.error:
         remedy = "Bring the destination back, or correct its connection in the config. Its runs then continue."
         return [Problem(ProblemKind.UNREACHABLE, status.error, remedy, inherited=bool(status.group))]
-    name, entry = status.pipeline, config.entries[status.pipeline]
-    found = _failed_loads(status, entry.health.max_failures)
-
-    def add(kind: ProblemKind, message: str, remedy: str) -> None:
-        found.append(Problem(kind, message.removeprefix(f"{name}: "), remedy))
-
-    if status.backfill and status.backfill.has_failed:
-        add(ProblemKind.FAILING, status.backfill.text, status.backfill.advice)
+    name, limits = status.pipeline, config.entries[status.pipeline].health
+    found = _failed_loads(status, limits.max_failures)
+    if (backfill := status.backfill) and backfill.has_failed:
+        failure = Problem(ProblemKind.FAILING, backfill.text, backfill.advice)
+        found.append(replace(failure, evidence=backfill.evidence, remedies=backfill.remedies))
     if status.completeness.reason:
-        add(ProblemKind.INCOMPLETE, status.completeness.reason, advice_if_incomplete(config, status))
+        found.append(_incompleteness(config, status, status.completeness.reason))
     if status.waiting_files and status.last_run and status.last_run.status == Status.CANCELLED:
-        add(ProblemKind.FAILING, "Its last ingest was cancelled.", _advice_for_waiting_files(status))
+        found.append(_waiting_files(status, status.last_run, "Its last ingest was cancelled."))
     if status.failed_files:
-        remedy = (
-            "`tablesync files --status FAILED` says why. Send a corrected file under the same name, or fix the cause "
-            f"and run `tablesync retry {name}`. `tablesync files supersede FILE --by OTHER` says that another file is "
-            "the correction, and `tablesync files skip FILE` gives a file up."
-        )
-        add(ProblemKind.FAILING, f"{counted(status.failed_files, 'file')} set aside.", remedy)
-    found += map(_failed_check, status.failed_checks)
-    if entry.health.max_rejects is not None and status.open_rejects > entry.health.max_rejects:
-        remedy = f"Fix the source, or fix the column and run `tablesync rejects {name} --replay`."
-        add(ProblemKind.REJECTS, f"{counted(status.open_rejects, 'row')} kept aside.", remedy)
+        found.append(_failed_files(config, status))
+    found += [problem_of_check(config, run) for run in status.failed_checks]
+    if limits.max_rejects is not None and status.open_rejects > limits.max_rejects:
+        found.append(_rejects(config, name, status.open_rejects))
     if status.hook_problem:
         found.append(status.hook_problem)
     # The members of a group share its slot.
     return found + [replace(problem, inherited=bool(status.group)) for problem in status.log_problems]
-
-
-def _failed_check(run: Run) -> Problem:
-    kind, remedy = ProblemKind.DIFFERS, f"Run `tablesync verify {run.pipeline} --repair` to fix the rows that differ."
-    if run.status == Status.FAILED:
-        kind, remedy = ProblemKind.UNCHECKED, f"Fix the cause, then run `tablesync verify {run.pipeline}`."
-    return Problem(kind, (run.error or summary(run)).removeprefix(f"{run.pipeline}: "), remedy, inherited=run.is_group)
 
 
 def advice_if_incomplete(config: Config, status: TableStatus) -> str:
@@ -205,40 +206,78 @@ def advice_if_incomplete(config: Config, status: TableStatus) -> str:
     return advice(status.pipeline, config.entries[status.pipeline], status.completeness)
 
 
-def _failed_loads(status: TableStatus, max_failures: int) -> list[Problem]:
-    def problem(lead_in: str, run: Run | None) -> Problem:
-        failed = run and status.whole_run(run)
-        is_shared = bool(status.group and failed and failed.is_group)
-        remedy = _fix_and_retry(str(status.group) if is_shared else status.pipeline)
-        if status.waiting_files and run is status.last_run:
-            remedy = _advice_for_waiting_files(status)
-        return Problem(ProblemKind.FAILING, lead_in + _error_of(failed), remedy, inherited=is_shared)
+def _incompleteness(config: Config, status: TableStatus, reason: str) -> Problem:
+    name = status.pipeline
+    problem = Problem(ProblemKind.INCOMPLETE, reason.removeprefix(f"{name}: "), advice_if_incomplete(config, status))
+    if (backfill := status.first_load) and not status.completeness.changed:
+        return replace(problem, evidence=backfill.evidence, remedies=() if backfill.has_failed else backfill.remedies)
+    mode = load_that_completes(config.entries[name], status.completeness)
+    remedies = new_run(config, RemedyKind.FULL_LOAD if mode is SyncMode.MASS else RemedyKind.SYNC, name) if mode else ()
+    return replace(problem, evidence=(Evidence(EvidenceKind.RUNS, name),), remedies=remedies)
 
+
+def _rejects(config: Config, name: str, count: int) -> Problem:
+    message, evidence = f"{counted(count, 'row')} kept aside.", (Evidence(EvidenceKind.REJECTS, name),)
+    remedy = f"Fix the source, or fix the column and run `{command('rejects', name, '--replay')}`."
+    remedies: tuple[Remedy, ...] = (Remedy(RemedyKind.REPLAY, name),)
+    if name in config.pipelines and config.pipelines[name].keep_rejected == "keys":
+        full_load = run_command(config, "sync", name, "--mode mass")
+        remedy = f"Only their keys are kept. Fix the source or the column, then run `{full_load}`."
+        remedies = new_run(config, RemedyKind.FULL_LOAD, name)
+    return Problem(ProblemKind.REJECTS, message, remedy, evidence=evidence, remedies=remedies)
+
+
+def _failed_loads(status: TableStatus, max_failures: int) -> list[Problem]:
     found = []
     # A backfill that has failed is reported with the command that goes on.
     is_of_backfill = status.last_run is not None and status.last_run.cause == Cause.BACKFILL
     if (failures := status.summary.failures_in_a_row) > max_failures and not is_of_backfill:
         lead_in = f"{failures:,} loads in a row have failed, the last with: " if failures > 1 else ""
-        found.append(problem(lead_in, status.last_run))
+        found.append(_failed_load(status, status.last_run, lead_in))
     for run, in_a_row in status.earlier_failures:
         if in_a_row > max_failures:
             full_load_id, _ = status.summary.failing.get(FULL_LOAD, (None, 0))
             kind = "full load" if run.id == full_load_id else f'"{run.schedule}" load'
-            found.append(problem(f"Its last {kind} failed: ", run))
+            found.append(_failed_load(status, run, f"Its last {kind} failed: "))
     return found
 
 
-def _advice_for_waiting_files(status: TableStatus) -> str:
-    first, *behind = status.waiting_files
-    return (
+def _failed_load(status: TableStatus, run: Run | None, lead_in: str) -> Problem:
+    failed = run and status.whole_run(run)
+    message = lead_in + _error_of(failed)
+    if run and status.waiting_files and run is status.last_run:
+        return _waiting_files(status, run, message)
+    is_shared = bool(status.group and failed and failed.is_group)
+    name = str(status.group) if is_shared else status.pipeline
+    retry, remedy = command("retry", name), Remedy(RemedyKind.RETRY, name)
+    # Without --run, a retry takes the newest failure.
+    if failed and run is not status.last_run and status.run_to_retry:
+        retry, remedy = retry_command(failed), Remedy(RemedyKind.RETRY_RUN, failed.id)
+    evidence = evidence_of_failure(failed) if failed else ()
+    return Problem(ProblemKind.FAILING, message, f"Fix the cause, then run `{retry}`.", is_shared, evidence, (remedy,))
+
+
+def _waiting_files(status: TableStatus, run: Run, message: str) -> Problem:
+    name, (first, *behind) = status.pipeline, status.waiting_files
+    remedy = (
         f"{first.name} waits{f', and {len(behind):,} more behind it' if behind else ''}. Fix the cause, and the next "
-        f"`tablesync ingest {status.pipeline}` goes on from there. If the file itself is the cause, give it up with "
+        f"`{command('ingest', name)}` goes on from there. If the file itself is the cause, give it up with "
         f"`tablesync files skip {first.id}`."
     )
+    evidence = (*evidence_of_failure(run), Evidence(EvidenceKind.FILE, str(first.id)))
+    return Problem(ProblemKind.FAILING, message, remedy, evidence=evidence, remedies=(Remedy(RemedyKind.SYNC, name),))
 
 
-def _fix_and_retry(name: str) -> str:
-    return f"Fix the cause, then run `tablesync retry {name}`."
+def _failed_files(config: Config, status: TableStatus) -> Problem:
+    name = status.pipeline
+    remedy = (
+        "`tablesync files --status FAILED` says why. Send a corrected file under the same name, or fix the cause "
+        f"and run `{command('retry', name)}`. `tablesync files supersede FILE --by OTHER` says that another file is "
+        "the correction, and `tablesync files skip FILE` gives a file up."
+    )
+    message = f"{counted(status.failed_files, 'file')} set aside."
+    evidence = (Evidence(EvidenceKind.FAILED_FILES, config.process(name)),)
+    return Problem(ProblemKind.FAILING, message, remedy, evidence=evidence, remedies=(Remedy(RemedyKind.RETRY, name),))
 
 
 def _error_of(run: Run | None) -> str:

@@ -10,13 +10,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from pipelines.common.names import command
 from pipelines.config.config import Config
 from pipelines.errors import SyncError
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.migrations import VERSION
 from pipelines.ledger.source_slots import LogFigures
 from pipelines.monitoring.log_figures import WAIT_SECONDS, Inquiry, MeasuredSlot, inquire, measured
-from pipelines.monitoring.problems import HEALTHY, Problem, ProblemKind
+from pipelines.monitoring.problems import HEALTHY, Evidence, EvidenceKind, Problem, ProblemKind, Remedy, RemedyKind
+from pipelines.monitoring.remedies import new_run
 from pipelines.monitoring.reports import duration, iso, relative, size
 from pipelines.operations.logs import Slot, reads_log, slots_in
 
@@ -124,23 +126,26 @@ def keep_figures_fresh(config: Config) -> None:
 
 def _problems_in_use(config: Config, one: MeasuredSlot, health: LogHealth) -> Iterator[Problem]:
     slot, figures = one.slot, one.figures
-    sync = f"`tablesync sync {slot.owner}`"
+    sync = f"`{command('sync', slot.owner)}`"
+    evidence, remedies = (Evidence(EvidenceKind.LOG, slot.owner),), new_run(config, RemedyKind.SYNC, slot.owner)
     if one.lost:
         remedy = f"No row is lost, but the next run must read every row. Run {sync} when the source can bear that."
-        yield Problem(ProblemKind.POSITION_LOST, one.lost, remedy)
+        yield Problem(ProblemKind.POSITION_LOST, one.lost, remedy, evidence=evidence, remedies=remedies)
     if figures and (risk := _size_risk(config, slot, figures, is_lost=bool(one.lost))):
         remedy = (
             f"Run {sync}, and resume or fix its schedule. To free the log at once, at the price of a reload, "
-            f"run `tablesync slots remove {slot.owner} --force`."
+            f"run `{command('slots remove', slot.owner, '--force')}`."
         )
-        yield Problem(ProblemKind.LOG_AT_RISK, risk, remedy)
+        yield Problem(ProblemKind.LOG_AT_RISK, risk, remedy, evidence=evidence, remedies=remedies)
     if figures and not one.lost and (risk := _age_risk(slot, figures)):
         remedy = f"Run {sync}, and resume or fix its schedule, or have the source keep its log for longer."
-        yield Problem(ProblemKind.LOG_AT_RISK, risk, remedy)
+        yield Problem(ProblemKind.LOG_AT_RISK, risk, remedy, evidence=evidence, remedies=remedies)
     if one.error and (one.has_failed or figures is None or health.is_long_unmeasured):
         last = f"was last measured {relative(figures.measured_at)}" if figures else "has not been measured"
         remedy = f"Check that {slot.connection} is up, and that a worker or the dashboard can reach it."
-        yield Problem(ProblemKind.LOG_UNMEASURED, f"The log of {slot.connection} {last}. {one.error}", remedy)
+        yield Problem(
+            ProblemKind.LOG_UNMEASURED, f"The log of {slot.connection} {last}. {one.error}", remedy, evidence=evidence
+        )
 
 
 def _size_risk(config: Config, slot: Slot, figures: LogFigures, *, is_lost: bool) -> str | None:
@@ -185,7 +190,8 @@ def _unused(one: MeasuredSlot) -> Problem:
         f'This slot was created in {slot.connection} for "{slot.owner}", and no pipeline uses it any more. '
         f"It keeps all new log on the source's disk{kept}."
     )
-    return Problem(ProblemKind.UNUSED_SLOT, message, f"Run `tablesync slots remove {slot.name}`.")
+    advice = f"Run `{command('slots remove', slot.name)}`."
+    return Problem(ProblemKind.UNUSED_SLOT, message, advice, remedies=(Remedy(RemedyKind.REMOVE_SLOT, slot.name),))
 
 
 def former_ledgers(config: Config, *, everywhere: bool = False) -> list[Ledger]:

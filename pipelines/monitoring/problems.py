@@ -1,4 +1,4 @@
-"""The kinds of problem that make a table or a slot unhealthy."""
+"""The kinds of problem that make a table or a slot unhealthy, with their evidence and their remedies."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -24,6 +24,55 @@ class ProblemKind(StrEnum):
     UNUSED_SLOT = "unused slot"
 
 
+class EvidenceKind(StrEnum):
+    # The target of these is the id of a run.
+    RUN = "run"
+    DIFFERENCES = "differences"
+    CHECKS = "checks"
+    REJECTS_OF_RUN = "rejects_of_run"
+    # The target of these is the name of a pipeline, a group or a feed.
+    TABLE = "table"
+    RUNS = "runs"
+    REJECTS = "rejects"
+    SCHEMA_CHANGES = "schema_changes"
+    BACKFILL = "backfill"
+    HOOKS = "hooks"
+    LOG = "log"
+    # The target is a feed's process.
+    FAILED_FILES = "failed_files"
+    # The target is the id of a file.
+    FILE = "file"
+
+
+class RemedyKind(StrEnum):
+    """Each value is the name of one of the dashboard's actions."""
+
+    SYNC = "sync"
+    FULL_LOAD = "full_load"
+    VERIFY = "verify"
+    REPAIR = "repair"
+    REPLAY = "replay"
+    RETRY = "retry"
+    CANCEL = "cancel"
+    BACKFILL = "backfill"
+    # The target is the id of a run.
+    RETRY_RUN = "retry_run"
+    # The target is the name of a slot.
+    REMOVE_SLOT = "remove_slot"
+
+
+@dataclass(frozen=True)
+class Evidence:
+    kind: EvidenceKind
+    target: str
+
+
+@dataclass(frozen=True)
+class Remedy:
+    kind: RemedyKind
+    target: str
+
+
 @dataclass(frozen=True)
 class Problem:
     kind: ProblemKind
@@ -31,6 +80,9 @@ class Problem:
     advice: str
     # A member has this problem from its group, or a group from its members. It is reported where it arose.
     inherited: bool = False
+    evidence: tuple[Evidence, ...] = ()
+    # They do what the advice says, as far as tablesync can do that.
+    remedies: tuple[Remedy, ...] = ()
 
     @property
     def text(self) -> str:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from pipelines.common.names import counted
+from pipelines.common.names import command, counted
 from pipelines.config.modes import CheckMode, FileMode, SyncMode
 from pipelines.ledger import Transaction
 from pipelines.ledger.backfill import Backfill
@@ -86,7 +86,7 @@ def progress_of(tx: Transaction, run: Run) -> Progress:
     if postponed := tx.ledger.jobs.postponed(run.id):
         note = f"{postponed.error} Trying again." if postponed.error else "Waiting for a blackout to end."
     if is_paused_series(tx, run):
-        note = f"Its backfill is paused. `tablesync resume {run.pipeline}` lets it go on."
+        note = f"Its backfill is paused. `{command('resume', run.pipeline)}` lets it go on."
     # A run with no heartbeat at all has ended since it was read.
     stalled = bool(heartbeats) and len(tx.ledger.heartbeats.expired(run.id)) == len(heartbeats)
     backfill = tx.ledger.states.get(run.pipeline, run.destination).backfill if run.cause == Cause.BACKFILL else None

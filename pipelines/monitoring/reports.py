@@ -4,10 +4,12 @@ from collections import Counter
 from datetime import UTC, datetime, tzinfo
 from typing import Any
 
+from pipelines.common.codec import decode
 from pipelines.common.names import counted
 from pipelines.config.config import Config
 from pipelines.config.models import PipelineConfig
 from pipelines.config.modes import CheckMode, FileMode
+from pipelines.destinations.diff import Differences
 from pipelines.destinations.keys import describe_key
 from pipelines.ledger import Transaction, ledger_for
 from pipelines.ledger.rejects import Reject
@@ -24,6 +26,9 @@ from pipelines.values.convert import as_text
 from pipelines.values.errors import show
 from pipelines.values.rows import HIDDEN
 
+# The results of a check that found damage, and of one whose differences the next incremental removes.
+DIFFERS, CHANGES_PENDING = "differs", "changes pending"
+
 
 def kind_of(run: Run) -> str:
     """Names a run for people. A backfill's period has the mode of an incremental load, whose settings it uses."""
@@ -33,6 +38,23 @@ def kind_of(run: Run) -> str:
 def found_damage(run: Run) -> bool:
     """Says whether a verify or a repair left differences that the next incremental will not remove."""
     return any(found and found.unexplained for found in map(findings_of, run.table_runs))
+
+
+def result_of(run: Run) -> str:
+    return result_with(run.status, run.findings)
+
+
+def result_with(status: str, findings: dict[str, Any] | None) -> str:
+    """Gives a run's status for people. A check that left differences has ended well, but its table is not right."""
+    found = decode(Differences, findings) if findings else None
+    if status != Status.SUCCEEDED or found is None or not found.standing:
+        return str(status)
+    return DIFFERS if found.unexplained else CHANGES_PENDING
+
+
+def differences_found(run: Run) -> str | None:
+    found = findings_of(run)
+    return headline(found) if found and found.total else None
 
 
 def duration(seconds: float) -> str:

@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Any
 
-from pipelines.common.names import counted
+from pipelines.common.names import command, counted
 from pipelines.ledger.files import File
 from pipelines.ledger.pipeline_state import PipelineState, RunSummary
 from pipelines.ledger.runs import Run, Status
 from pipelines.monitoring.backfill import BackfillStatus
 from pipelines.monitoring.logs import LogHealth
-from pipelines.monitoring.problems import Problem, ProblemKind
+from pipelines.monitoring.problems import Evidence, EvidenceKind, Problem, ProblemKind, Remedy, RemedyKind
 from pipelines.monitoring.progress import Progress
 from pipelines.monitoring.reports import found_damage, iso, run_report
 from pipelines.operations.sync.changes import method_named
@@ -117,15 +117,16 @@ class TableStatus:
         if self.current_hooks and self.current_hooks.stalled:
             name = self.current_hooks.run.pipeline
             message = "Its rows are published, but no process is running its onSuccess hooks."
-            advice = f"Start a worker, or run `tablesync retry {name} --local`."
+            advice = f"Start a worker, or run `{command('retry', name, '--local')}`."
         elif self.failed_hooks:
             name = self.failed_hooks.pipeline
             error = self.failed_hooks.error.removeprefix(f"{name}: ")
             message = f"Its rows are published, but its hooks did not finish: {error}"
-            advice = f"Fix the cause, then run `tablesync retry {name}`."
+            advice = f"Fix the cause, then run `{command('retry', name)}`."
         else:
             return None
-        return Problem(ProblemKind.HOOK, message, advice, inherited=name == self.group)
+        evidence, retry = Evidence(EvidenceKind.HOOKS, name), Remedy(RemedyKind.RETRY, name)
+        return Problem(ProblemKind.HOOK, message, advice, name == self.group, (evidence,), (retry,))
 
     @property
     def log(self) -> LogHealth | None:

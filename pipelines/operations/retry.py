@@ -1,17 +1,20 @@
 """The requests that go back to earlier work: a retry of a failed run or of its hooks, and a replay of rejected rows."""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pipelines.common.names import command
 from pipelines.common.requester import requester
 from pipelines.config.config import Config
+from pipelines.config.modes import CheckMode, FileMode, SyncMode
 from pipelines.errors import TableBusyError, UsageError
 from pipelines.ledger import Transaction
 from pipelines.ledger.backfill import Backfill
-from pipelines.ledger.files import files_claim
+from pipelines.ledger.files import UNLOADED, FileStatus, files_claim
 from pipelines.ledger.pipeline_state import RunSummary
 from pipelines.ledger.runs import Owner, Run, Status
-from pipelines.operations.register.maintenance import requeue_failed
+from pipelines.operations.register.maintenance import requeue, requeue_failed
 from pipelines.operations.request import Request
 from pipelines.operations.sync.backfill.start import start_backfill
 from pipelines.operations.sync.backfill.stepping import period_of
@@ -93,11 +96,117 @@ def _repeating(config: Config, pipeline: str, last: Run | None, *, local: bool) 
         raise UsageError(f"{pipeline} has no failed run to retry: its backfill has nothing left to load.")
     if last.status == Status.SUCCEEDED:
         raise UsageError(f"{pipeline} has no failed run to retry: its last run succeeded.")
-    if last.is_group and last.cause == Cause.REPLAY:
+    return _same_request(config, pipeline, last)
+
+
+def _same_request(config: Config, pipeline: str, run: Run) -> Request:
+    if run.is_group and run.cause == Cause.REPLAY:
         with ledger_of(config, pipeline).reading() as tx:
             return _replay_again(config, tx, pipeline)
-    request = replace(Request.of(last), table=pipeline, waits=False, after=(), follows=False, group=None)
-    return request if request.cause is Cause.REPLAY else replace(request, cause=Cause.RETRY, retry_of=last.id)
+    request = replace(Request.of(run), table=pipeline, waits=False, after=(), follows=False, group=None)
+    return request if request.cause is Cause.REPLAY else replace(request, cause=Cause.RETRY, retry_of=run.id)
+
+
+def run_to_repeat(config: Config, pipeline: str, run_id: str) -> Run:
+    """Gives the run whose id starts so, or the whole run of its group if it was a part of that."""
+    ledger, run = ledger_of(config, pipeline), None
+    if ledger.exists():
+        with ledger.reading() as tx:
+            owners = owners_of(config, tx.destination, [pipeline, *filter(None, [config.group_of(pipeline)])])
+            ids = [one for owner in owners.values() for one in tx.ledger.history.ids_starting(owner, run_id)]
+            run = tx.ledger.runs.get(ids[0]) if len(ids) == 1 else None
+            if run and run.parent_id:
+                run = tx.ledger.runs.get(run.parent_id)
+    if run is None:
+        raise UsageError(
+            f'"{run_id}" is not the id of one run of {pipeline}. `{command("history", pipeline)}` lists them.'
+        )
+    if run.pipeline not in config.entries:
+        raise UsageError(f"Run {run_id} is of the group {run.pipeline}, which is not in the config any more.")
+    return run
+
+
+def retry_of_run(config: Config, pipeline: str, run_id: str, *, local: bool) -> Request | list[Run]:
+    """Does as `what_to_retry` does, for one run, whatever has come after it."""
+    run = run_to_repeat(config, pipeline, run_id)
+    if run.is_running and run.is_local and not run.is_hook:
+        fail_stalled_runs(config, ledger_of(config, pipeline), run.destination)
+        run = run_to_repeat(config, pipeline, run_id)
+    name = run.pipeline
+    if run.is_running:
+        raise TableBusyError(f"{name}: run {run.id} is still running.")
+    if run.status == Status.SUCCEEDED:
+        raise UsageError(f"{name}: run {run.id} succeeded, so there is nothing to retry.")
+    if run.is_hook:
+        if hooks := _retry_hooks(config, name, local=local):
+            return hooks
+        raise UsageError(f"{name}: its hooks have succeeded since run {run.id}, or have left the config.")
+    if run.cause == Cause.BACKFILL:
+        return rest_of_backfill(config, name, local=local)
+    if run.mode == FileMode.INGEST and run.file_id:
+        _requeue_file_of(config, run)
+    return request_to_repeat(config, run)
+
+
+def request_to_repeat(config: Config, run: Run) -> Request:
+    """Once another run has published, the retry reads the source anew, and plans from today's table and watermark."""
+    request = _same_request(config, run.pipeline, run)
+    with ledger_of(config, run.pipeline).reading() as tx:
+        is_overtaken = any(tx.ledger.runs.published_since(one.destination, run.started_at) for one in run.table_runs)
+    if not is_overtaken:
+        return request
+    # --force was given for the table as it was then, and the old plan has set the other fields.
+    min_date = None if request.beside_backfill else request.min_date
+    fresh = replace(request, force=False, catch_up=None, recreates=False, beside_backfill=False, min_date=min_date)
+    if _may_undo_newer_rows(config, fresh):
+        raise UsageError(
+            f"{run.pipeline} has been loaded since run {run.id}, whose dates or parameters could undo or repeat newer "
+            f"rows. If you want that load all the same, run `{_command_of(request)}`."
+        )
+    return fresh
+
+
+def _may_undo_newer_rows(config: Config, request: Request) -> bool:
+    mode = request.mode
+    if isinstance(mode, FileMode) or mode is CheckMode.VERIFY:
+        return False
+    # The source may answer these with older versions of the rows.
+    if request.max_date or request.params:
+        return True
+    if not (request.min_date and isinstance(mode, SyncMode)):
+        return False
+    pipelines = [config.pipelines[name] for name in config.members_of(request.table) or [request.table]]
+    return any(pipeline.mode(mode).pre_purge or pipeline.appends_in(mode) for pipeline in pipelines)
+
+
+def _command_of(request: Request) -> str:
+    words = ["--mode", str(request.mode), *(["--force"] if request.force else [])]
+    for flag, moment in (("--min-date", request.min_date), ("--max-date", request.max_date)):
+        words += [flag, moment.isoformat()] if moment else []
+    for name, value in request.params.items():
+        words += ["--param", f"{name}={value}"]
+    return command("sync", request.table, shlex.join(words))
+
+
+def _requeue_file_of(config: Config, run: Run) -> None:
+    with ledger_of(config, run.pipeline).reading() as tx:
+        file = tx.ledger.files.get(str(run.file_id))
+    if file.status == FileStatus.FAILED:
+        requeue(config, file)
+    elif file.status not in UNLOADED:
+        raise UsageError(f"{file.name}, the file of run {run.id}, is {file.status}, so there is nothing to retry.")
+
+
+def rest_of_backfill(config: Config, pipeline: str, *, local: bool) -> Request:
+    ledger, backfill, last = ledger_of(config, pipeline), None, None
+    if ledger.exists():
+        with ledger.reading() as tx:
+            owner = owner_of(config, tx.destination, pipeline)
+            backfill = tx.ledger.states.get(owner.pipeline, owner.destination).backfill
+            last = tx.ledger.runs.latest(owner, Status.FAILED, Status.CANCELLED)
+    if backfill and (request := _go_on(config, pipeline, backfill, last, local=local)):
+        return request
+    raise UsageError(f"{pipeline} has no backfill with periods left to load.")
 
 
 def _next_period(config: Config, pipeline: str, backfill: Backfill, last: Run | None, *, local: bool) -> Request | None:
@@ -105,6 +214,10 @@ def _next_period(config: Config, pipeline: str, backfill: Backfill, last: Run | 
     has_other_failure = last and last.cause != Cause.BACKFILL and last.status in (Status.FAILED, Status.CANCELLED)
     if backfill.is_finished or (has_other_failure and not backfill.is_first_load):
         return None
+    return _go_on(config, pipeline, backfill, last, local=local)
+
+
+def _go_on(config: Config, pipeline: str, backfill: Backfill, last: Run | None, *, local: bool) -> Request | None:
     request = start_backfill(config, pipeline, backfill, local=local).request
     if request and last and last.cause == Cause.BACKFILL and period_of(Request.of(last)) == period_of(request):
         return replace(request, retry_of=last.id)
@@ -130,7 +243,7 @@ def _failure_of_members(config: Config, tx: Transaction, group: str) -> Run | No
         return tx.ledger.runs.get(together)
     if failed:
         alone = failed[0].pipeline
-        raise UsageError(f"{group} has no failed run, but {alone} failed alone. Run `tablesync retry {alone}`.")
+        raise UsageError(f"{group} has no failed run, but {alone} failed alone. Run `{command('retry', alone)}`.")
     return None
 
 

@@ -11,7 +11,7 @@ from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.migrations import VERSION
 from pipelines.monitoring.groups import whole_group
 from pipelines.monitoring.reports import kind_of, run_report
-from pipelines.operations.retry import what_to_retry
+from pipelines.operations.retry import retry_of_run, what_to_retry
 from pipelines.operations.sync.baseline import baseline as adopt_table
 from pipelines.runs import control
 from workers.cli import common
@@ -72,6 +72,7 @@ def cancel(pipeline: common.PipelineArgument, as_json: common.JsonOption = False
 
 def retry(
     pipeline: common.PipelineArgument,
+    run: Annotated[str | None, typer.Option(metavar="ID", help="The run to retry. Default: the failed load.")] = None,
     local: common.LocalOption = False,
     no_wait: common.NoWaitOption = False,
     as_json: common.JsonOption = False,
@@ -80,8 +81,10 @@ def retry(
     options = DispatchOptions(local, no_wait, as_json)
     options.check()
     pipeline = config.entry(pipeline)
-    options.check()
-    request = what_to_retry(config, pipeline, local=options.local)
+    if run is None:
+        request = what_to_retry(config, pipeline, local=options.local)
+    else:
+        request = retry_of_run(config, pipeline, run, local=options.local)
     if isinstance(request, list):
         see_through(config, request, options, None if options.local else Fleet(config))
     if request.table in config.groups:

@@ -189,7 +189,7 @@ def _run_row(config: Config, run: Run) -> list[str | int]:
         started,
         f"{run.pipeline} (in {group})" if group else run.pipeline,
         reports.kind_of(run),
-        run.status,
+        reports.result_of(run),
         took,
         *counts,
         run.started_by or "-",

@@ -28,6 +28,7 @@ _TONES = {"succeeded": "good", "INGESTED": "good", "done": "good", "running": "b
 _TONES |= dict.fromkeys(BAD_STATES, "bad")
 _TONES |= dict.fromkeys(["skipped", "cancelled", "paused", PARTLY_LOADED, "DUPLICATE", "SUPERSEDED", "SKIPPED"], "warn")
 _TONES |= dict.fromkeys(ProblemKind, "bad") | {State.DISABLED: "warn", State.HEALTHY: "good"}
+_TONES[reports.CHANGES_PENDING] = "warn"
 
 
 def _clock(moment: datetime | None) -> str:
@@ -76,6 +77,8 @@ def install_formats(app: Flask) -> None:
         key=describe_key,
         number="{:,}".format,
         plot=_plot,
+        result=reports.result_of,
+        found=reports.differences_found,
         for_operators=for_operators,
         state_of=state_of,
         facts_beside_state=facts_beside_state,

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 
+from pipelines.common.names import command
 from pipelines.config.config import Config
 from pipelines.config.models import DestinationConfig, Entry, LoadConfig, PipelineConfig, TableEntry
 from pipelines.config.modes import SyncMode
@@ -141,10 +142,10 @@ def reloads_on_change(pipeline: PipelineConfig) -> bool:
 
 
 def reload_advice(name: str, pipeline: PipelineConfig) -> str:
-    reload = f"Run `tablesync sync {name} --mode mass`"
+    reload = f"Run `{command('sync', name, '--mode mass')}`"
     if not mass_rewrites_rows(pipeline):
-        reload = f"Empty the table and run `tablesync sync {name}`"
-    return f"{reload}, or `tablesync baseline {name} --at DATE` if its rows are right."
+        reload = f"Empty the table and run `{command('sync', name)}`"
+    return f"{reload}, or `{command('baseline', name, '--at DATE')}` if its rows are right."
 
 
 def leaves_no_old_value(mode: LoadConfig, destination: DestinationConfig) -> bool:
@@ -157,8 +158,22 @@ def protection_advice(name: str, entry: Entry) -> str:
     if not isinstance(entry, PipelineConfig):
         return "Undo that change, or empty the feed's tables and load its files again."
     if leaves_no_old_value(entry.sync_modes.mass, entry.destination_in(SyncMode.MASS)):
-        return f"Undo that change, or run `tablesync sync {name} --mode mass`."
-    return f"Undo that change, or empty the table and run `tablesync sync {name}`."
+        return f"Undo that change, or run `{command('sync', name, '--mode mass')}`."
+    return f"Undo that change, or empty the table and run `{command('sync', name)}`."
+
+
+def load_that_completes(entry: Entry, found: Completeness) -> SyncMode | None:
+    """Gives None if no load alone makes the table complete."""
+    if not isinstance(entry, PipelineConfig):
+        return None
+    if protection_changes(found.changed):
+        is_enough = leaves_no_old_value(entry.sync_modes.mass, entry.destination_in(SyncMode.MASS))
+        return SyncMode.MASS if is_enough else None
+    can_merge = bool(entry.destination_in(SyncMode.INCREMENTAL).match_columns)
+    can_catch_up = can_merge or found.lost_every_row or not found.missing
+    if can_catch_up and (not found.changed or reloads_on_change(entry)):
+        return SyncMode.INCREMENTAL
+    return SyncMode.MASS if mass_rewrites_rows(entry) else None
 
 
 def advice(name: str, entry: Entry, found: Completeness) -> str:
@@ -166,11 +181,9 @@ def advice(name: str, entry: Entry, found: Completeness) -> str:
     if protection_changes(found.changed):
         return protection_advice(name, entry)
     if not isinstance(entry, PipelineConfig):
-        return f"Restore its rows, then run `tablesync baseline {name} --at DATE`."
-    can_merge = bool(entry.destination_in(SyncMode.INCREMENTAL).match_columns)
-    can_catch_up = can_merge or found.lost_every_row or not found.missing
-    if can_catch_up and (not found.changed or reloads_on_change(entry)):
-        return f"The next sync loads it again. To do that now, run `tablesync sync {name}`."
+        return f"Restore its rows, then run `{command('baseline', name, '--at DATE')}`."
+    if load_that_completes(entry, found) is SyncMode.INCREMENTAL:
+        return f"The next sync loads it again. To do that now, run `{command('sync', name)}`."
     return reload_advice(name, entry)
 
 

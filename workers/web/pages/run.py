@@ -13,26 +13,34 @@ from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
 from pipelines.monitoring.groups import merged_warnings, stands_out, table_lines
 from pipelines.monitoring.progress import progress_of
+from pipelines.monitoring.remedies import fix_for_differences
 from pipelines.operations.register.lookup import files_of_run
 from pipelines.operations.sync.plan import Plan
 from pipelines.operations.verify.findings import details, findings_of
 from tasks import messages
 from tasks.sync import watched_config
-from workers.web.pages.common import MOST_SHOWN, find_run, query_argument
+from workers.web.pages.common import find_run, query_argument, requested_page
 
 _MOST_BARS = 2000
+_REJECTS_SHOWN = 10
 
 
 @dataclass(frozen=True)
 class Bar:
     job: Job
     label: str
-    # This is written on the bar.
-    short_label: str
     # The start and the width are percentages of the run's duration.
     start: float
     width: float
-    seconds: float
+
+
+@dataclass(frozen=True)
+class JobRow:
+    job: Job
+    label: str
+    range: str | None
+    # It is None until the job has started.
+    seconds: float | None
 
 
 def _labels(job: Job, members: Mapping[str, str]) -> tuple[str, str]:
@@ -57,8 +65,27 @@ def timeline(run: Run, jobs: Sequence[Job]) -> dict[str, list[Bar]]:
         seconds = ((job.ended_at or end) - started).total_seconds()
         start = round(100 * (started - run.started_at).total_seconds() / whole, 2)
         width = round(max(100 * seconds / whole, 0.4), 2)
-        lanes.setdefault(str(job.worker), []).append(Bar(job, *_labels(job, members), start, width, seconds))
+        lanes.setdefault(str(job.worker), []).append(Bar(job, _labels(job, members)[1], start, width))
     return lanes
+
+
+def _range_of(job: Job) -> str | None:
+    """Describes the part of the work that a chunk has: a range of a column, a month or a record type."""
+    part = job.key_range or {}
+    if "column" not in part:
+        return part.get("month") or part.get("type")
+    bounds = [f"{word} {part[end]}" for word, end in (("from", "low"), ("below", "high")) if part.get(end) is not None]
+    return f"{part['column']} {', '.join(bounds)}"
+
+
+def job_rows(run: Run, jobs: Sequence[Job]) -> list[JobRow]:
+    """Gives the jobs that met an error first, and otherwise in the order in which they run."""
+    members = {member.id: member.pipeline for member in run.members}
+    rows = []
+    for job in sorted(jobs, key=lambda job: (not job.error, job.number < 0, abs(job.number))):
+        seconds = ((job.ended_at or run.end) - job.started_at).total_seconds() if job.started_at else None
+        rows.append(JobRow(job, _labels(job, members)[0], _range_of(job), seconds))
+    return rows
 
 
 def run() -> str:
@@ -69,16 +96,19 @@ def run() -> str:
         found = progress.run
         # The jobs that do a member's work are those of its group's run.
         whole = (found.parent_id and tx.ledger.runs.get(found.parent_id)) or found
-        jobs = tx.ledger.jobs.of(whole.id, _MOST_BARS)
+        jobs = tx.ledger.jobs.of(whole.id, limit=None)
         rejects: list[Reject] = []
         for table in found.table_runs:
-            if len(rejects) < MOST_SHOWN and (table.rows_rejected or table is found):
-                rejects += tx.ledger.rejects.of_run(table.id, MOST_SHOWN - len(rejects))
+            if len(rejects) < _REJECTS_SHOWN and (table.rows_rejected or table is found):
+                rejects += tx.ledger.rejects.of_run(table.id, _REJECTS_SHOWN - len(rejects))
         rejected_rows = reports.with_rows(tx, rejects)
         files = files_of_run(tx, found)
     if whole is not found:
         jobs = [job for job in jobs if job.kind is not JobKind.CHUNK or found.id in dict(job.parts)]
     findings = findings_of(found)
+    is_to_fix = found.pipeline in config.synced and reports.found_damage(found)
+    shown = found if whole is found else replace(whole, members=(found,))
+    page = requested_page(len(jobs))
     return render_template(
         "run.html",
         run=found,
@@ -88,9 +118,13 @@ def run() -> str:
         warnings=merged_warnings(found),
         progress=progress,
         plan=Plan.of(found) if "scope" in (found.plan or ()) else None,
-        lanes=timeline(found if whole is found else replace(whole, members=(found,)), jobs),
+        lanes=timeline(shown, jobs[:_MOST_BARS]),
+        jobs=job_rows(shown, jobs)[page.offset : page.end],
+        page=page,
         task_id=lambda job: messages.task_id_of(job.run_id, job.number, job.attempt),
-        findings=findings and [reports.summary(found), *(table_lines(found) if found.is_group else details(findings))],
+        summary=findings and reports.summary(found),
+        findings=findings and list(table_lines(found) if found.is_group else details(findings)),
+        remedies=fix_for_differences(config, found)[1] if is_to_fix else (),
         rejects=rejected_rows,
         trace=trace_id(whole.id),
         entries=config.entries,
