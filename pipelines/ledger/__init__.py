@@ -14,6 +14,7 @@ from pipelines.errors import ConfigError, SyncError, TransientError
 from pipelines.ledger import migrations
 from pipelines.ledger.activity import ActivityLog
 from pipelines.ledger.checksum_pages import ChecksumPages
+from pipelines.ledger.deadline import Probe
 from pipelines.ledger.differences import DifferingRows
 from pipelines.ledger.events import Events
 from pipelines.ledger.files import FileRegister
@@ -71,8 +72,10 @@ class Ledger:
         self._schema: str | None = None
         # Until there is a ledger, another config may yet create it in another schema.
         self._is_located = False
+        self._probe = Probe(self.connection, self.version)
 
     def version(self) -> int:
+        self._probe.require_answer()
         with self.engine.transaction(Access.READ) as session:
             return self._version(session)
 
@@ -132,6 +135,7 @@ class Ledger:
     @contextmanager
     def reading_if_any(self) -> Iterator[tuple[Transaction, bool]]:
         """Gives what `reading` and `exists` give, and nearly always needs only one transaction for both."""
+        self._probe.require_answer()
         with self.engine.transaction(Access.READ) as session:
             if (version := self._version(session)) in (0, migrations.VERSION):
                 yield self._joined(session), version > 0

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from dataclasses import replace
 from datetime import UTC, datetime
-from functools import partial
 
 from pipelines.common.names import counted, listing
 from pipelines.config.config import Config
@@ -49,8 +49,9 @@ def statuses(config: Config, pipelines: list[str]) -> list[TableStatus]:
     """Reads the ledgers in parallel, so that the waits for those that do not answer do not add up."""
     ledgers = by_ledger(config, whole_groups(config, pipelines))
     with ThreadPoolExecutor(max(len(ledgers), 1)) as pool:
-        results = pool.map(partial(_read_ledger, config), ledgers.keys(), ledgers.values())
-        found = {one.pipeline: _with_config(config, one) for read in results for one in read}
+        # The context says whether the caller can wait for a database that hangs.
+        reads = [pool.submit(copy_context().run, _read_ledger, config, *ledger) for ledger in ledgers.items()]
+        found = {one.pipeline: _with_config(config, one) for read in reads for one in read.result()}
     for name in found.keys() & config.groups:
         found[name] = _group_status(found[name], [found[member] for member in config.members_of(name)])
     return [found[pipeline] for pipeline in pipelines]

@@ -12,6 +12,7 @@ from pipelines.config.config import Config
 from pipelines.config.modes import MODES, SyncMode
 from pipelines.config.parameters import parse_moment
 from pipelines.errors import UsageError
+from pipelines.monitoring.reports import clock
 from pipelines.operations.request import Request
 from workers.cli.output import say
 
@@ -33,7 +34,7 @@ ConcurrencyOption = Annotated[int | None, typer.Option(min=1, max=256, help="Par
 
 
 def local_time(config: Config, moment: datetime) -> str:
-    return f"{moment.astimezone(ZoneInfo(config.settings.timezone)):%Y-%m-%d %H:%M:%S}"
+    return clock(moment, ZoneInfo(config.settings.timezone))
 
 
 def say_if_limited(count: int, limit: int) -> None:

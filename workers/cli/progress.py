@@ -137,7 +137,7 @@ class ProgressDisplay:
         update_due = run.stage == Stage.LOADING and time.monotonic() - last_time > _PLAIN_LINE_SECONDS
         waits_for_hooks = run.is_hook and run.id not in self._last_lines and run.seconds > _PLAIN_LINE_SECONDS
         if state != last_state or update_due or waits_for_hooks:
-            say(f"{datetime.now():%H:%M:%S} {run.pipeline}: {describe(progress)}")
+            say(f"{datetime.now().astimezone():%H:%M:%S %Z} {run.pipeline}: {describe(progress)}")
             self._last_lines[run.id] = (state, time.monotonic())
 
     @contextmanager

@@ -14,6 +14,7 @@ from werkzeug.exceptions import HTTPException, InternalServerError
 
 from pipelines.common.redaction import redact
 from pipelines.errors import ConfigError, SyncError, UsageError
+from pipelines.ledger.deadline import without_hanging
 from tasks.background import Alerter
 from tasks.sync import watched_config
 from workers.web import actions, pages, probes
@@ -25,9 +26,15 @@ _LARGEST_REQUEST = 64 * 1024
 _THREADS = 8
 
 
+class _App(Flask):
+    def dispatch_request(self) -> ResponseReturnValue:
+        with without_hanging():
+            return super().dispatch_request()
+
+
 def create_app(login: str | None = None, access: Access | None = None) -> Flask:
     """A `login` is short for an `access` with that one operator."""
-    app = Flask(__name__)
+    app = _App(__name__)
     app.config.update(SECRET_KEY=secrets.token_hex(), SESSION_COOKIE_SAMESITE="Strict", SESSION_COOKIE_NAME="tablesync")
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     Authenticator(access or Access(operators=[login] if login else [])).guard(app)

@@ -262,7 +262,7 @@ def _choose_load(spec: LoadSpec, found: _Findings, zone: str) -> tuple[LoadSpec,
         return spec, _duplicate_warning(spec, found)
     if found.is_left_to_backfill and found.state.backfill:
         start = recent_start(pipeline, found.state.backfill.followed_until or found.now, spec.offset, zone)
-        warning = f"Its first load is left to a backfill, so this run reads only from {start:%Y-%m-%d %H:%M} on."
+        warning = f"Its first load is left to a backfill, so this run reads only from {start:%Y-%m-%d %H:%M %Z} on."
         return pipeline_spec(replace(request, min_date=start, beside_backfill=True), pipeline), [warning]
     reason = completeness.missing or _why_changes_are_unknown(spec, found)
     must_rewrite_rows = False
