@@ -44,13 +44,8 @@ class TableHealth:
         """Nothing is wrong with a table that has yet to get its first load, but it is not healthy either."""
         return not self.problems and self.status.enabled and self.status.completeness.is_unloaded
 
-    @property
-    def is_disabled(self) -> bool:
-        """A disabled table is not healthy, since its data grows old. One with a problem counts as unhealthy."""
-        return not self.problems and not self.status.enabled
-
     def has(self, kind: ProblemKind) -> bool:
-        return any(problem.kind is kind for problem in self.problems)
+        return any(problem.kind == kind for problem in self.problems)
 
 
 def table_health(config: Config, pipelines: list[str] | None = None) -> list[TableHealth]:

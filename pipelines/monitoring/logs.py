@@ -68,7 +68,7 @@ class LogHealth:
         return since < datetime.now(UTC) - _TRUSTED
 
     def has(self, kind: ProblemKind) -> bool:
-        return any(problem.kind is kind for problem in self.problems)
+        return any(problem.kind == kind for problem in self.problems)
 
     def report(self) -> dict[str, Any]:
         figures = self.figures

@@ -112,6 +112,7 @@ def test_pages_commands_and_exit_codes_agree_on_each_kind_of_table(estate, clien
     assert "0 of 13 tables match" in client.get("/?state=nonsense").text
     [altered] = statuses(estate.loaded(), ["altered"])
     assert f'class="late" href="/differences?run={altered.last_verify.id}">1 row differs<' in rows(page)["altered"]
+    assert 'data-label="Data as of" class="late">5 h ago' in rows(page)["old"]
     assert ">no differences<" in rows(page)["good"]
 
     for name in UNHEALTHY:

@@ -55,7 +55,7 @@ def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
         height = max(round(rows / most_rows * _HEIGHT), 1) if succeeded else _HEIGHT
         paths["good" if succeeded else "bad"] += f"M{x} {_HEIGHT}v-{height}"
         paths["line"] += f"{x},{_HEIGHT - 1 - round(seconds / most_seconds * (_HEIGHT - 2))} "
-    most = f"up to {most_rows:,} rows and {reports.duration(most_seconds)}"
+    most = f"up to {counted(most_rows, 'row')} and {reports.duration(most_seconds)}"
     return paths | {"title": f"The last {counted(len(recent), 'load')}: {most}"}
 
 
