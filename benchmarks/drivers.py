@@ -47,8 +47,8 @@ def measure(site: Site) -> Outcome:
 def _sqlite(site: Site, rows: int) -> Iterator[list[Contender]]:
     with closing(Sqlite(site.folder)) as source, closing(Sqlite(site.folder)) as destination:
         work_orders.create(site.source, "for_sqlite", rows)
-        spelled = {"amount": "amount::float8", **{name: f"{name}::text" for name in ("ordered", "done", "updated")}}
-        select = f"SELECT {', '.join(spelled.get(name, name) for name in work_orders.NAMES)} FROM for_sqlite"
+        selected = {"amount": "amount::float8", **{name: f"{name}::text" for name in ("ordered", "done", "updated")}}
+        select = f"SELECT {', '.join(selected.get(name, name) for name in work_orders.NAMES)} FROM for_sqlite"
         with psycopg.connect(site.source.url) as origin, closing(sqlite3.connect(source.path)) as writing, writing:
             writing.execute(f"CREATE TABLE wo {_KEYED}")
             writing.executemany(f"INSERT INTO wo VALUES ({_MARKS})", origin.execute(select))

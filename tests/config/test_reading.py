@@ -123,8 +123,8 @@ def test_keys_and_choices_take_any_letter_case(file):
 
 def test_names_that_differ_in_case_alone_are_refused(file):
     assert "BATCHROWS: this key is given twice" in file.problem({"batchRows": 1, "BATCHROWS": 2})
-    twins = {"Orders": pipeline(), "ORDERS": pipeline("other")}
-    assert file.problem(pipelines=twins) == 'pipelines.ORDERS: differs from "Orders" in letter case alone'
+    alike = {"Orders": pipeline(), "ORDERS": pipeline("other")}
+    assert file.problem(pipelines=alike) == 'pipelines.ORDERS: differs from "Orders" in letter case alone'
     assert file.problem(connections={"a": {}, "A": {}}).startswith("connections.A: differs")
 
 

@@ -31,10 +31,10 @@ def through_arrow(monkeypatch):
 @pytest.mark.parametrize("samples", [USUAL, UNUSUAL], ids=["usual", "unusual"])
 @pytest.mark.parametrize("batch_rows", [1, 1000])
 def test_relayed_values_are_exact(project, source, destination, through_arrow, samples, batch_rows):
-    spelled = fill(source, samples)
+    as_text = fill(source, samples)
     project.pipeline(chunking={"rows": 4}, batchRows=batch_rows)
     result = project.sync()
-    assert destination.run(spelled) == source.run(spelled)
+    assert destination.run(as_text) == source.run(as_text)
     assert through_arrow == []
     assert {step.name: step.rows for step in result.steps}["DbQuery:Orders"] == result.rows_read == 6
 
@@ -43,11 +43,11 @@ def test_relayed_values_are_exact(project, source, destination, through_arrow, s
 def test_batches_go_in_binary_where_each_value_has_that_form(
     project, source, destination, monkeypatch, samples, in_binary
 ):
-    spelled, encoded, encode = fill(source, samples), [], binary.rows_of
+    as_text, encoded, encode = fill(source, samples), [], binary.rows_of
     monkeypatch.setattr(binary, "rows_of", lambda *given: encoded.append(encode(*given)) or encoded[-1])
     project.pipeline(transformers=_A_CONSTANT)
     project.sync()
-    assert destination.run(spelled) == source.run(spelled)
+    assert destination.run(as_text) == source.run(as_text)
     assert [rows is not None for rows in encoded] == [in_binary]
 
 

@@ -204,7 +204,7 @@ def test_a_decimal_key_is_one_key_however_many_zeros_end_it(project, source, des
 
 @one_source
 @to_destinations_where(lambda engine: DIALECTS[engine].has(Feature.EXACT_TEXT_KEYS))
-def test_an_exact_key_keeps_spellings_apart(project, source, destination):
+def test_an_exact_key_keeps_alike_values_apart(project, source, destination):
     create(source, "id text, status text", [("ab", "1"), ("AB", "2"), ("ab ", "3")])
     project.pipeline()
 

@@ -61,7 +61,7 @@ def test_a_condition_that_the_database_refuses_is_named(project, source, destina
 
 
 @one_source
-def test_a_full_purge_of_a_shared_table_is_refused_however_it_is_spelled(project, source, destination):
+def test_a_full_purge_of_a_shared_table_is_refused_however_it_is_named(project, source, destination):
     create(source, rows=NEW)
     create(destination, rows=OLD)
     project.pipeline()

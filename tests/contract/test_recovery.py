@@ -55,13 +55,13 @@ def test_a_run_is_stalled_once_its_leases_end_but_not_because_it_has_just_ended(
 
 
 def test_an_attempt_that_was_replaced_cannot_finish(project, run):
-    silent = start_chunk(project, run, 1)
+    stalled = start_chunk(project, run, 1)
     project.destination.end_leases()
-    recover(silent.config, silent.ledger, run)
+    recover(stalled.config, stalled.ledger, run)
     successor = start_chunk(project, run, 1)
 
-    with pytest.raises(FencedError), silent.transaction(Access.WRITE) as tx:
-        silent.pass_fence(tx)
+    with pytest.raises(FencedError), stalled.transaction(Access.WRITE) as tx:
+        stalled.pass_fence(tx)
     with successor.transaction(Access.WRITE) as tx:
         successor.pass_fence(tx)
         assert (tx.ledger.jobs.get(run.id, 1).status, successor.job.attempt) == (JobStatus.DONE, 2)

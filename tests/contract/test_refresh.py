@@ -55,7 +55,7 @@ def test_an_append_of_a_key_that_is_there_fails_and_names_it(project, source, de
     project.pipeline(syncModes={"mass": {"prePurge": False}})
 
     message = project.failure()
-    assert any(spelled in message for spelled in ("(id)=(3)", "id=3", "value is (3)"))
+    assert any(form in message for form in ("(id)=(3)", "id=3", "value is (3)"))
     assert rows_of(destination) == OLD
 
 

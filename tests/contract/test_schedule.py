@@ -146,11 +146,11 @@ def test_a_second_delivery_that_finds_later_slots_due_runs_them(project):
 def test_pipelines_that_share_a_table_take_turns(project):
     merging = {"syncModes": {"mass": {"prePurge": False}}, "destination": {"table": "orders", "type": "bulkMerge"}}
     project.pipeline(**merging)
-    project.pipeline("Twin", **merging)
-    finish(project, due(project) + due(project, table="Twin"))
+    project.pipeline("Sharer", **merging)
+    finish(project, due(project) + due(project, table="Sharer"))
     holder = hold_table(project)
-    runs = finish(project, [holder, *due(project, hours(1), "Twin")])
-    assert [(run.pipeline, run.status) for run in runs] == [("Orders", "succeeded"), ("Twin", "succeeded")]
+    runs = finish(project, [holder, *due(project, hours(1), "Sharer")])
+    assert [(run.pipeline, run.status) for run in runs] == [("Orders", "succeeded"), ("Sharer", "succeeded")]
 
 
 def test_a_parent_that_was_only_skipped_does_not_cost_its_child_a_mass(project):

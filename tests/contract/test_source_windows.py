@@ -28,9 +28,9 @@ AROUND_MIDNIGHT = ["2026-03-30 23:59:59", "2026-03-31", "2026-03-31 00:00:00", "
 
 
 def fill_moments(source, declared, texts):
-    """An engine that takes text gets each moment as it is spelled here."""
-    as_spelled = dialect(source).has(Feature.TEXT_AS_DATE)
-    fill(source, declared, texts if as_spelled else map(datetime.fromisoformat, texts))
+    """An engine that takes text gets each moment as it is written here."""
+    takes_text = dialect(source).has(Feature.TEXT_AS_DATE)
+    fill(source, declared, texts if takes_text else map(datetime.fromisoformat, texts))
 
 
 @pytest.fixture

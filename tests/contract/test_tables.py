@@ -212,7 +212,7 @@ def test_a_name_that_postgresql_would_cut_is_refused(project, source):
     ],
     ids=["narrowed", "removed", "renamed", "dropped"],
 )
-def test_a_table_changed_during_the_run_takes_no_bent_value(project, source, destination, columns, complaint):
+def test_a_table_changed_during_the_run_takes_no_altered_value(project, source, destination, columns, complaint):
     create(source, "id integer PRIMARY KEY, price numeric(6,2)", [(1, 1.25), (2, 2.5)])
     create(destination, "id integer, price numeric(6,2)")
     project.pipeline(chunking={"rows": 1})

@@ -129,12 +129,12 @@ def test_each_value_arrives_equal_or_is_a_rejected_row(project, source, destinat
     rejected = reasons_by_id(project)
     assert sorted([*arrived, *rejected]) == list(sent)
     assert [reason for number, reason in rejected.items() if number <= len(certain)] == []
-    bent = [
+    altered = [
         (kind, before, after)
         for number, row in arrived.items()
         for kind, sample, before, after in zip(declared, samples, sent[number], row, strict=True)
         if not is_equal(sample, before, after)
     ]
-    assert bent == []
+    assert altered == []
     # A destination that kept another value than it reports would find a change.
     assert project.sync("incremental").rows_updated == 0

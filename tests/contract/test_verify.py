@@ -23,7 +23,7 @@ def state(project):
     return statuses(project.loaded(), ["Orders"])[0].state
 
 
-def test_it_names_what_is_missing_extra_and_different_and_repair_mends_just_that(project, source, destination):
+def test_it_names_what_is_missing_extra_and_different_and_repair_fixes_just_that(project, source, destination):
     loaded(project, chunking={"rows": 3})
     mark = mark_of(project)
     assert (verify(project).total, state(project)) == (0, "succeeded")
@@ -207,7 +207,7 @@ def test_a_repair_that_fails_changes_nothing_and_verify_runs_no_scripts(project,
 
 
 @one_source
-def test_a_repair_says_what_it_could_not_mend(project, destination):
+def test_a_repair_says_what_it_could_not_fix(project, destination):
     loaded(project, postScripts=["UPDATE orders SET status = 'scripted' WHERE id = 1"])
     assert verify(project, "repair").remaining == 1
 

@@ -93,10 +93,10 @@ class StagedRun:
         messages = advance(config, ledger_of(config, "Orders"), self.run)
         while messages[0].number != PUBLISH:
             messages += execute_job(config, messages.pop(0)).messages
-        [self._ticket] = messages
+        [self._message] = messages
 
     def publish(self):
-        outcome = execute_job(self._config, self._ticket)
+        outcome = execute_job(self._config, self._message)
         self.run = outcome.run
         return outcome
 

@@ -221,9 +221,9 @@ def test_changes_files_end_in_the_open_records_of_the_later_full_file(roster, se
         for key in [key for key in truth if key[0] in deleted]:
             del truth[key]
         truth.update(sent)
-        return chance.sample(records := [*spelled(sent), *(f"ASD~{number}" for number in deleted)], len(records))
+        return chance.sample(records := [*records_of(sent), *(f"ASD~{number}" for number in deleted)], len(records))
 
-    def spelled(versions):
+    def records_of(versions):
         return [
             "ORA~5~North",
             *(f"ASA~{number}~{start}~{end}~1~5~G{grade}" for (number, start), (end, grade) in versions.items()),
@@ -233,14 +233,14 @@ def test_changes_files_end_in_the_open_records_of_the_later_full_file(roster, se
         return [row[:6] for row in roster.rows("assignment") if row[2] >= "2026-01-10"]
 
     some_changes()
-    roster.put(1, "F", "20260101", spelled(truth))
+    roster.put(1, "F", "20260101", records_of(truth))
     for sequence in (2, 3):
         roster.put(sequence, "C", f"2026010{sequence}", some_changes())
     roster.site.succeed("roster")
     by_changes = open_records()
-    assert roster.load(4, "F", "20260110", spelled(truth)) == {}
+    assert roster.load(4, "F", "20260110", records_of(truth)) == {}
     roster.forget()
-    roster.load(4, "F", "20260110", spelled(truth))
+    roster.load(4, "F", "20260110", records_of(truth))
     assert open_records() == by_changes != []
 
 

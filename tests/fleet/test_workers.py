@@ -60,15 +60,15 @@ def test_the_task_catches_up_a_table_that_was_never_loaded(fleet, project):
     assert stock.is_copy(project)
 
 
-def test_two_pipelines_that_spell_one_table_differently_do_not_overlap(fleet, project, gate):
+def test_two_pipelines_that_name_one_table_differently_do_not_overlap(fleet, project, gate):
     merging = {"mass": {"prePurge": False, "destination": {"type": "bulkMerge"}}}
     project.pipeline(transformers=[gate.transformer], syncModes=merging)
-    project.pipeline("Twin", syncModes=merging, destination={"table": "public.orders"})
+    project.pipeline("Sharer", syncModes=merging, destination={"table": "public.orders"})
     first = fleet.command("sync", "Orders")
     gate.wait_for(1)
     fleet.redis.client.delete(*locks(fleet))
 
-    assert fleet.celery.send_task("tablesync.sync_table", ["Twin"]).get(timeout=60)["status"] == "skipped"
+    assert fleet.celery.send_task("tablesync.sync_table", ["Sharer"]).get(timeout=60)["status"] == "skipped"
     gate.open()
     first.end()
 

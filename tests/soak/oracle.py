@@ -141,8 +141,8 @@ def judge_copy(rows, original):
     """For rows that must be exactly those of another reading."""
     now, right = Counter(rows), Counter(original)
     extra = [Damage("doubled" if row in right else "wrong", row[0], row, set()) for row in (now - right).elements()]
-    bent = {damage.key for damage in extra if damage.kind == "wrong"}
-    return extra + [Damage("lost", row[0], None, {row}) for row in (right - now).elements() if row[0] not in bent]
+    altered = {damage.key for damage in extra if damage.kind == "wrong"}
+    return extra + [Damage("lost", row[0], None, {row}) for row in (right - now).elements() if row[0] not in altered]
 
 
 def judge_slots(confirmed, published):

@@ -52,7 +52,7 @@ def test_the_grants_script_is_enough(project, destination):
 
 
 @pytest.mark.usefixtures("login")
-def test_a_missing_right_is_named_with_the_grant_that_mends_it(project, destination):
+def test_a_missing_right_is_named_with_the_grant_that_fixes_it(project, destination):
     destination.run("REVOKE UPDATE, DELETE ON dbo.orders FROM tablesync")
 
     [missing] = findings(project, "error")

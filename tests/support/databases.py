@@ -19,16 +19,16 @@ def url_of(server_url, database):
 class Database:
     """Has `engine`, `url`, `run(sql, **values)` with :name parameters, `script(sql)`, `tables()` and `close()`.
 
-    Tests declare columns with PostgreSQL's types, and an engine lists those that it spells otherwise.
+    Tests declare columns with PostgreSQL's types, and an engine lists those that it names otherwise.
     """
 
-    spellings: ClassVar[dict[str, str]] = {}
+    type_names: ClassVar[dict[str, str]] = {}
 
     def respelled(self, sql):
-        if not self.spellings or not re.match(r"\s*(CREATE|ALTER) TABLE", sql):
+        if not self.type_names or not re.match(r"\s*(CREATE|ALTER) TABLE", sql):
             return sql
-        types = "|".join(sorted(map(re.escape, self.spellings), key=len, reverse=True))
-        return re.sub(rf"(?<= )({types})(?!\w)", lambda found: self.spellings[found[1]], sql)
+        types = "|".join(sorted(map(re.escape, self.type_names), key=len, reverse=True))
+        return re.sub(rf"(?<= )({types})(?!\w)", lambda found: self.type_names[found[1]], sql)
 
     def one(self, sql, **values):
         [(value,)] = self.run(sql, **values)
@@ -86,7 +86,7 @@ class Postgres(Database):
 
 class Sqlite(Database):
     engine = "sqlite"
-    spellings: ClassVar = {"bytea": "blob"}
+    type_names: ClassVar = {"bytea": "blob"}
 
     def __init__(self, folder, name=None):
         self.path = folder / (name or f"{uuid.uuid4().hex[:12]}.db")

@@ -54,7 +54,7 @@ class Server:
 
 class SqlServer(Database):
     engine = "mssql"
-    spellings: ClassVar = {
+    type_names: ClassVar = {
         # The tests index these, which max does not allow.
         "text PRIMARY KEY": "nvarchar(450) PRIMARY KEY",
         "status text": "status nvarchar(450)",

@@ -137,7 +137,7 @@ class Server:
 
 class MySql(Database):
     engine = "mysql"
-    spellings: ClassVar = {
+    type_names: ClassVar = {
         "timestamptz": "timestamp(6) NULL",
         "timestamp(0)": "datetime(0)",
         "timestamp": "datetime(6)",

@@ -109,7 +109,7 @@ def _exactly(cursor, column):
 
 class Oracle(Database):
     engine = "oracle"
-    spellings: ClassVar = {
+    type_names: ClassVar = {
         "smallint": "number(5)",
         "integer": "number(10)",
         "bigint": "number(19)",

@@ -22,7 +22,7 @@ class Server:
 
 class Ase(Borrowed):
     engine = "sybase"
-    spellings: ClassVar = {
+    type_names: ClassVar = {
         "text": "univarchar(200)",
         "timestamp(0)": "datetime",
         "timestamp": "bigdatetime",
