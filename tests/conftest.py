@@ -1,12 +1,15 @@
 import gc
 import os
 import signal
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 
 from tests.support.engines import DESTINATIONS, Servers
 from tests.support.marks import repeats
+from tests.support.servers import free_port, listens, wait_for
 from tests.support.site import Site
 from tests.support.web import WebServer
 from tests.tsql.ledger_statements import ledger_statements  # noqa: F401
@@ -96,3 +99,18 @@ def web():
     yield lambda answer, tls=None: started.append(WebServer(answer, tls)) or started[-1]
     for server in started:
         server.stop()
+
+
+@pytest.fixture(scope="module")
+def s3_endpoint():
+    """The address of an S3 server on loopback: moto's, or the one at TEST_S3_URL."""
+    if url := os.environ.get("TEST_S3_URL"):
+        yield url
+        return
+    port = free_port()
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
+        wait_for(lambda: listens(port), "the S3 server")
+        yield f"http://127.0.0.1:{port}"
+        server.kill()

@@ -7,6 +7,7 @@ from datetime import date
 
 from pipelines.audit import words
 from pipelines.audit.report import ReportedEvent
+from pipelines.config.modes import CheckMode
 from pipelines.destinations.changes import EventType, Reason
 from pipelines.ledger.events import Values
 
@@ -46,12 +47,26 @@ class TableRules:
 
 
 @dataclass(frozen=True)
-class Delivery:
-    """What the register knows about the file of a load."""
+class Origin:
+    """What the ledger still knows about the run and the file of a load. Runs are pruned, and events are not."""
 
+    # It is None once the run has been pruned.
+    mode: str | None = None
     file_id: str | None = None
-    day: date | None = None
-    holds_changes: bool = False
+    file_date: date | None = None
+    is_changes_file: bool = False
+
+    def reason_for(self, event: ReportedEvent) -> str | None:
+        """Gives the stored reason, or else the only one that such a load can have."""
+        if event.of.reason:
+            return event.of.reason
+        if self.mode == CheckMode.REPAIR:
+            return Reason.REPAIR
+        if event.event.new:
+            return Reason.ABSENT if event.of.event_type == EventType.IMPLICITLY_CLOSED else None
+        if self.mode == CheckMode.DELETES or event.of.event_type == EventType.IMPLICITLY_CLOSED:
+            return Reason.LEFT_SOURCE
+        return Reason.DELETE_RECORD if self.is_changes_file else None
 
 
 @dataclass
@@ -103,12 +118,12 @@ class Subject:
         # These are the versions as they were before the load that is being told.
         self._earlier: dict[date, Values] = {}
         self._has_left = False
-        self._delivery = Delivery()
+        self._origin = Origin()
         self._has_fixes = False
 
-    def entries(self, events: Sequence[ReportedEvent], delivery: Delivery) -> list[Entry]:
+    def entries(self, events: Sequence[ReportedEvent], origin: Origin) -> list[Entry]:
         entries = _one_per_difference(self._name, events)
-        self._delivery, self._earlier = delivery, dict(self._versions)
+        self._origin, self._earlier = origin, dict(self._versions)
         self._has_fixes = any(entry.kind == EventType.FIXED for entry in entries)
         for entry in entries:
             entry.applies_from = start = self._rules.first_day(entry.row)
@@ -123,10 +138,13 @@ class Subject:
         entries.sort(key=lambda entry: (entry.applies_from or date.min, entry.kind == EventType.FIXED))
         for entry in entries:
             entry.text = words.sentence(self._tell(entry))
-            if entry.events[0].of.reason == Reason.REPAIR:
+            if self._reason(entry) == Reason.REPAIR:
                 entry.why.append(_REASONS[Reason.REPAIR])
             entry.why += filter(None, map(_remark, entry.events))
         return entries
+
+    def _reason(self, entry: Entry) -> str | None:
+        return self._origin.reason_for(entry.events[0])
 
     def _is_part_of(self, part: Entry, whole: Entry) -> bool:
         if part.kind in (EventType.CHANGED, EventType.CLOSED) and whole.kind == EventType.FIXED:
@@ -184,7 +202,7 @@ class Subject:
 
     def _note_if_backdated(self, entry: Entry, day: date) -> None:
         """What the first load of a thing brings is its past, and no late change."""
-        dated = self._delivery.day
+        dated = self._origin.file_date
         if self._earlier and dated and day < dated:
             entry.why.append(f"Backdated: it came in the file dated {words.day(dated)}.")
 
@@ -226,7 +244,7 @@ class Subject:
         if end is None:
             ending = "reopened"
             entry.why.append(f"It had an end date of {words.day(was or start)}, and the {file} lists it with none.")
-        elif entry.kind == EventType.IMPLICITLY_CLOSED or entry.events[0].of.reason == Reason.ABSENT:
+        elif self._reason(entry) == Reason.ABSENT:
             ending = f"closed, with {words.day(end)} as its last day"
             entry.why.append(_REASONS[Reason.ABSENT])
         else:
@@ -246,11 +264,7 @@ class Subject:
 
     def _removed(self, entry: Entry) -> str:
         self._has_left = True
-        reason = entry.events[0].of.reason
-        if reason is None and self._delivery.holds_changes:
-            reason = Reason.DELETE_RECORD
-        if reason is None and entry.kind == EventType.IMPLICITLY_CLOSED:
-            reason = Reason.LEFT_SOURCE
+        reason = self._reason(entry)
         if reason == Reason.REPAIR:
             reason = Reason.LEFT_SOURCE
         entry.why.append(_REASONS.get(reason, "The reason was not recorded."))

@@ -11,7 +11,8 @@ from pathlib import Path
 from pipelines.audit.classifiers import Change, Classifier, typed
 from pipelines.common import names
 from pipelines.config.models import BUILT_IN, EventsConfig
-from pipelines.destinations.changes import ChangeSet, EventType, Image
+from pipelines.config.modes import CheckMode
+from pipelines.destinations.changes import ChangeSet, EventType, Image, Reason
 from pipelines.engines.catalog import Table
 from pipelines.errors import ConfigError
 from pipelines.ledger import Transaction
@@ -44,7 +45,8 @@ class EventWriter:
             self._session.guards.require_unmasked(table.name, change.old)
         run, entity = self._run, (config.entity or table.name.name).casefold()
         like = EventSet(0, run.pipeline, run.id, self._file_name, self._now, 0, entity, str(table.name), list(key), "")
-        like = replace(like, reason=change.reason and change.reason.value, file_id=run.file_id)
+        reason = Reason.REPAIR if run.mode == CheckMode.REPAIR else change.reason
+        like = replace(like, reason=reason and reason.value, file_id=run.file_id)
         new_key = self._key(table, latest, by)
         found = self._write(config, like, table, change, new_key)
         self.counts += found

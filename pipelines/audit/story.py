@@ -7,7 +7,7 @@ from datetime import datetime
 from zoneinfo import ZoneInfo
 
 from pipelines.audit import words
-from pipelines.audit.entries import Delivery, Entry, Subject, TableRules
+from pipelines.audit.entries import Entry, Origin, Subject, TableRules
 from pipelines.audit.report import ReportedEvent, events_of, ledgers, similar_keys
 from pipelines.common import names
 from pipelines.config.changes import CursorChanges
@@ -25,9 +25,7 @@ class Load:
     # It is in the config's time zone.
     recorded_at: datetime
     file_name: str | None
-    delivery: Delivery
-    # A run is pruned in time, and its events are not.
-    has_run: bool
+    origin: Origin
     entries: list[Entry]
 
     @property
@@ -87,7 +85,7 @@ def _loads(config: Config, events: Sequence[ReportedEvent]) -> list[Load]:
     by_run: dict[str, list[ReportedEvent]] = defaultdict(list)
     for event in events:
         by_run[event.of.run_id].append(event)
-    deliveries, kept_runs = _origins(config, [found[0].of for found in by_run.values()])
+    origins = _origins(config, [found[0].of for found in by_run.values()])
     rules: dict[tuple[str, str], TableRules] = {}
     subjects: dict[object, Subject] = {}
     loads = []
@@ -101,25 +99,25 @@ def _loads(config: Config, events: Sequence[ReportedEvent]) -> list[Load]:
             if identity not in subjects:
                 subjects[identity] = Subject(rules[table], event)
             by_subject[subjects[identity]].append(event)
-        of, delivery = found[0].of, deliveries.get(run_id, Delivery())
-        entries = [entry for subject, own in by_subject.items() for entry in subject.entries(own, delivery)]
+        of, origin = found[0].of, origins[run_id]
+        entries = [entry for subject, own in by_subject.items() for entry in subject.entries(own, origin)]
         recorded_at = of.happened_at.astimezone(ZoneInfo(config.settings.timezone))
-        loads.append(Load(of.pipeline, run_id, recorded_at, of.file_name, delivery, run_id in kept_runs, entries))
+        loads.append(Load(of.pipeline, run_id, recorded_at, of.file_name, origin, entries))
     return loads
 
 
-def _origins(config: Config, sets: Sequence[EventSet]) -> tuple[dict[str, Delivery], set[str]]:
-    """Gives the file of each run whose file is in the register, and the runs that have not been pruned."""
-    deliveries, kept_runs = {}, set[str]()
+def _origins(config: Config, sets: Sequence[EventSet]) -> dict[str, Origin]:
+    origins: dict[str, Origin] = defaultdict(Origin)
     for ledger in ledgers(config):
         with ledger.reading() as tx:
-            runs = tx.ledger.events.files_of_runs([of.run_id for of in sets])
-            kept_runs.update(runs)
-            for run_id, (file_id, details) in tx.ledger.events.registered_files(sets, runs).items():
-                envelope = details.get("envelope", {})
-                holds_changes = envelope.get("is_full") is False
-                deliveries[run_id] = Delivery(file_id, words.as_date(envelope.get("date")), holds_changes)
-    return deliveries, kept_runs
+            runs = tx.ledger.runs.briefs([of.run_id for of in sets])
+            files = tx.ledger.events.registered_files(sets, {run.id: run.file_id for run in runs})
+        origins.update({run.id: Origin(run.mode) for run in runs})
+        for run_id, (file_id, details) in files.items():
+            envelope = details.get("envelope", {})
+            file_date, is_changes_file = words.as_date(envelope.get("date")), envelope.get("is_full") is False
+            origins[run_id] = Origin(origins[run_id].mode, file_id, file_date, is_changes_file)
+    return origins
 
 
 def _rules(config: Config, event: ReportedEvent) -> TableRules:

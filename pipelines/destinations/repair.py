@@ -106,7 +106,7 @@ class Reconciliation(TableWriter):
         kind = EventType.IMPLICITLY_CLOSED if self._flag else EventType.DELETED
         for hit in gone.keys.hits("target"):
             rows = Purge(session, table, Statement(f"{scope.text} AND {hit}", scope.arguments), self.held).selection
-            self._announce([removal(self._dialect, kind, table, rows, self._whole_row(), Reason.REPAIR)])
+            self._announce([removal(self._dialect, kind, table, rows, self._whole_row(), Reason.LEFT_SOURCE)])
         if self._flag and not self.has_rows:
             row = self._whole_row()
             self._announce(updates(EventType.CHANGED, table, keys, self._flag.is_set, row, row))
@@ -174,7 +174,7 @@ class Reconciliation(TableWriter):
     def _announce(self, changes: Iterable[ChangeSet]) -> None:
         if observer := self._options.observer:
             for change in changes:
-                observer(self.table, replace(change, reason=Reason.REPAIR))
+                observer(self.table, change)
 
     def _whole_row(self) -> dict[str, str]:
         flag = self._flag.column.name if self._flag else None

@@ -1,7 +1,7 @@
 """The queries on the audit trail."""
 
 import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -10,7 +10,7 @@ import sqlalchemy as sa
 
 from pipelines.engines.catalog import TableName
 from pipelines.ledger.repository import Repository, pages
-from pipelines.ledger.schema import LONGEST_NAME, event_sets, events, files, runs
+from pipelines.ledger.schema import LONGEST_NAME, event_sets, events, files
 
 Values = dict[str, str | None]
 _JOINED = event_sets.join(events, events.c.set_id == event_sets.c.id)
@@ -96,11 +96,6 @@ class Events(Repository):
         keys = sa.select(event_sets.c.entity, events.c.entity_key).select_from(_JOINED).distinct()
         matching = keys.where(sa.func.lower(events.c.entity_key).like(pattern))
         return ((row.entity, row.entity_key) for row in self._sql.execute(matching))
-
-    def files_of_runs(self, run_ids: Collection[str]) -> dict[str, str | None]:
-        """Maps each of the runs that has not been pruned to the id of its file."""
-        queries = [sa.select(runs.c.id, runs.c.file_id).where(runs.c.id.in_(page)) for page in pages(run_ids)]
-        return {row.id: row.file_id for query in queries for row in self._sql.execute(query)}
 
     def registered_files(
         self, sets: Sequence[EventSet], files_of_runs: Mapping[str, str | None]

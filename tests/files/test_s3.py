@@ -1,8 +1,5 @@
 """Storage areas in an S3 server on loopback: moto's, or the one at TEST_S3_URL."""
 
-import os
-import subprocess
-import sys
 import uuid
 
 import pytest
@@ -11,33 +8,19 @@ from pipelines.errors import StorageError
 from pipelines.operations.register import maintenance
 from tests.files.lifecycle import FIRST, LOADED, archive, as_text, export, feed, ingested, prices, through_duckdb
 from tests.support.marks import slow_except
-from tests.support.servers import PASSWORD, free_port, listens, wait_for
+from tests.support.servers import PASSWORD
 from tests.support.site import on_sqlite
 
 pytestmark = on_sqlite
 AREAS = ("inbox", "data", "archive", "trash", "failed")
 
 
-@pytest.fixture(scope="module")
-def endpoint():
-    if url := os.environ.get("TEST_S3_URL"):
-        yield url
-        return
-    port = free_port()
-    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
-
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as server:
-        wait_for(lambda: listens(port), "the S3 server")
-        yield f"http://127.0.0.1:{port}"
-        server.kill()
-
-
 @pytest.fixture
-def bucket(site, endpoint, monkeypatch):
+def bucket(site, s3_endpoint, monkeypatch):
     monkeypatch.setenv("S3_SECRET", PASSWORD)
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     name = f"test-{uuid.uuid4().hex}"
-    options = {"s3": {"endpoint_url": endpoint, "key": "tester", "secret": "${S3_SECRET}"}}
+    options = {"s3": {"endpoint_url": s3_endpoint, "key": "tester", "secret": "${S3_SECRET}"}}
     site.change(storage={"options": options, **{area: f"s3://{name}/{area}" for area in AREAS}})
     site.area("inbox").system.call_s3("create_bucket", Bucket=name)
     return name

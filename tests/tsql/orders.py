@@ -90,4 +90,4 @@ def publish(session, engine, load="bulkImport", rejected=None, **mode):
 def event_writer(session):
     events = SimpleNamespace(table=TableName("dbo", "tablesync_events"), add_set=lambda _: None)
     tx = SimpleNamespace(destination=session, ledger=SimpleNamespace(events=events, now=session.now))
-    return EventWriter(tx, SimpleNamespace(file_id=None, pipeline="P", id="1"), None)
+    return EventWriter(tx, SimpleNamespace(file_id=None, mode="mass", pipeline="P", id="1"), None)

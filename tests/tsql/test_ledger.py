@@ -88,7 +88,7 @@ def keep_the_rest(tx, now):
     )
     events.add_set(EventSet(1, "Orders", "one", None, now, 1, "order", "orders", ["id"], "created"))
     events.add([StoredEvent(1, 1, "1", None, "{}")]), events.page(1, 0, 5), events.history("order", "1", 5)
-    events.entities(), list(events.keys_like("%1%")), events.files_of_runs(["one"])
+    events.entities(), list(events.keys_like("%1%"))
     events.registered_files([EventSet(1, "Orders", "one", "a.csv", now, 1, "order", "orders", ["id"], "created")], {})
     (
         tx.ledger.states.of({"Orders": "orders"}),

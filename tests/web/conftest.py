@@ -23,6 +23,7 @@ expect.set_options(timeout=40_000)
 def stack(tmp_path_factory, postgres_server):
     folder, port, collector = tmp_path_factory.mktemp("stack"), free_port(), WebServer(lambda _: b"")
     environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "TABLESYNC_LOG_FORMAT": "json", "TOKEN": PASSWORD}
+    environment["AWS_EC2_METADATA_DISABLED"] = "true"
     fleet, site = Fleet(folder, **environment), Site(folder, Postgres(postgres_server))
     site.destination = site.database = Postgres(postgres_server)
     site.change(
