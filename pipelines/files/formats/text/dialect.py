@@ -13,7 +13,7 @@ import pyarrow.csv
 from pipelines.config.files import FileConfig
 from pipelines.errors import BadFileError
 from pipelines.files import limits
-from pipelines.files.formats.base import BYTE_ORDER_MARK
+from pipelines.files.formats.base import BYTE_ORDER_MARK, decoded
 from pipelines.files.formats.text import escapes
 
 BLOCK_BYTES = 2 * limits.MEBIBYTE
@@ -34,6 +34,14 @@ class TextBlock(NamedTuple):
     lines: int
     # The block is the file's last record, which had no line end of its own.
     is_unended: bool = False
+
+    def split_lines(self, encoding: str) -> pa.Array:
+        """Ignores quotes. The data is UTF-8 already, and `encoding` is only named in the error for a bad line."""
+        texts = self.data.splitlines()
+        try:
+            return pa.array(texts, pa.binary()).cast(pa.string())
+        except pa.ArrowInvalid:
+            return pa.array([decoded(text, line, encoding) for line, text in enumerate(texts, self.line)])
 
 
 def count_lines(data: bytes) -> int:

@@ -192,13 +192,7 @@ class FixedWidthFile(TextFile):
 
     def _lines(self, block: TextBlock) -> tuple[pa.Array, pa.Array]:
         """Gives the lines that are neither empty nor a repeat of the header, and their numbers."""
-        texts = block.data.splitlines()
-        try:
-            lines = pa.array(texts, pa.binary()).cast(pa.string())
-        except pa.ArrowInvalid:
-            lines = pa.array(
-                [decoded(text, line, self._config.encoding) for line, text in enumerate(texts, block.line)]
-            )
+        lines = block.split_lines(self._config.encoding)
         if b"\f" in block.data:
             lines = pc.ascii_ltrim(lines, self._page_break)
         numbers = pa.arange(block.line, block.line + len(lines))

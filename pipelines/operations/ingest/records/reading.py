@@ -77,11 +77,7 @@ class RecordFile:
         return lines.where(_has_text(fields)) if pc.equal(lines.types, "").true_count else lines
 
     def _split(self, block: TextBlock) -> tuple[pa.Array, pa.Array]:
-        texts = block.data.splitlines()
-        try:
-            lines = pa.array(texts, pa.binary()).cast(pa.string())
-        except pa.ArrowInvalid:
-            lines = pa.array([decoded(text, line, self.config.encoding) for line, text in enumerate(texts, block.line)])
+        lines = block.split_lines(self.config.encoding)
         return pc.split_pattern(lines, self.config.separator), pa.arange(block.line, block.line + len(lines))
 
     def _split_singly(self, block: TextBlock) -> tuple[pa.Array, pa.Array]:
