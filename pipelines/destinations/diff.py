@@ -46,6 +46,9 @@ class Differences:
     notes: tuple[str, ...] = ()
     # The differences that a repair could not fix. None for a verify.
     remaining: int | None = None
+    # How many differing rows went into the ledger, and a sentence for each limit that this reached.
+    recorded: int = 0
+    limits: tuple[str, ...] = ()
 
     @property
     def total(self) -> int:
@@ -83,6 +86,31 @@ class FoundKeys:
     count: int
 
 
+@dataclass(frozen=True)
+class Field:
+    """A column of some differing rows, with an expression for each side that has a value."""
+
+    column: TableColumn
+    source: str | None = None
+    table: str | None = None
+    # With this condition, the values are wanted only where it holds.
+    differs: str | None = None
+
+
+@dataclass(frozen=True)
+class Selection:
+    """Some differing rows of one kind. Nothing is read until a `Listing` asks for them."""
+
+    # What follows FROM. It ends in a WHERE clause, and numbers its rows as `tablesync_place`.
+    rows: Statement
+    fields: Sequence[Field]
+    pending: bool = False
+    copies: str = "1"
+
+
+Selections = dict[Difference, list[Selection]]
+
+
 class Comparison:
     """`scope` is a condition on `target`, and selects the rows that the pipeline is responsible for."""
 
@@ -118,7 +146,7 @@ class Comparison:
 
     def differences(
         self, columns: Sequence[TableColumn], extra: FoundKeys, duplicates: FoundKeys, recent: KeySet | None
-    ) -> Differences:
+    ) -> tuple[Differences, Selections]:
         flagged = {self._flag.column.name: self._flag.is_set} if self._flag else {}
         tests = {column.name: self._dialect.differs([column]) for column in columns} | flagged
         any_differs = " OR ".join([self._dialect.differs(columns) if columns else "1 = 0", *flagged.values()])
@@ -134,14 +162,56 @@ class Comparison:
             *self._samples("doubled", duplicates, None, {}),
             *self._samples("different", different, recent, tests),
         ]
-        return Differences(
+        found = Differences(
             missing=missing.count,
             extra=duplicates.count + extra.count,
             different=different.count,
-            pending=sum(self._count_among(found, recent) for found in (missing, different, extra)) if recent else None,
+            pending=sum(self._count_among(keys, recent) for keys in (missing, different, extra)) if recent else None,
             columns=self._by_column(different, tests),
             samples=tuple(samples),
         )
+        if not found.total:
+            return found, {}
+        whole_row = [*self._keys.columns, *columns]
+        in_source = [Field(one, source=self._of("source", one)) for one in whole_row]
+        in_table = [Field(one, table=self._of("target", one)) for one in whole_row]
+        in_both = in_source[: len(self._keys.columns)]
+        in_both += [Field(one, self._of("source", one), self._of("target", one), tests[one.name]) for one in columns]
+        if flag := self._flag:
+            in_both.append(Field(flag.column, "NULL", self._of("target", flag.column), flag.is_set))
+        in_scope = Statement(f"{self._target} WHERE {self.scope.text}", self.scope.arguments)
+        staged = Statement(f"{self._source} WHERE 1 = 1")
+        return found, {
+            "missing": self._select(missing, recent, staged, "source", in_source),
+            "extra": self._select(extra, recent, in_scope, "target", in_table),
+            "doubled": self._select(duplicates, None, Statement(f"{self._target} WHERE 1 = 1"), "target", in_table),
+            "different": self._select(different, recent, staged, "source", in_both, any_differs),
+        }
+
+    def _of(self, alias: str, column: TableColumn) -> str:
+        return f"{alias}.{self._dialect.quote(column.name)}"
+
+    def _select(
+        self,
+        found: FoundKeys,
+        recent: KeySet | None,
+        rows: Statement,
+        alias: str,
+        fields: Sequence[Field],
+        differs: str | None = None,
+    ) -> list[Selection]:
+        """Selects those of the rows that have the keys. With `differs`, it joins them to the table's rows."""
+        if not found.count:
+            return []
+        place = f"ROW_NUMBER() OVER (ORDER BY {self._dialect.quote_all(self._keys.key, alias)}) AS tablesync_place"
+        selections = []
+        for condition, pending in _wrong_then_pending(recent, alias):
+            for pattern, hit in zip(found.keys.patterns, found.keys.hits(alias), strict=True):
+                numbered = f"(SELECT {place}, {alias}.* FROM {rows.text} AND {hit} AND {condition}) AS {alias}"
+                joined = f" JOIN {self._target} ON {pattern.joins('target', 'source')}" if differs else ""
+                selected = Statement(f"{numbered}{joined} WHERE ({differs or '1 = 1'})", rows.arguments)
+                selections.append(Selection(selected, fields, pending))
+        return selections
 
     def _pairs(self, pattern: NullPattern) -> str:
         return f"{self._source} JOIN {self._target} ON {pattern.joins('target', 'source')}"
@@ -186,12 +256,9 @@ class Comparison:
         return {name: total for name, total in totals.items() if total}
 
     def _samples(self, kind: Difference, found: FoundKeys, recent: KeySet | None, tests: Tests) -> list[Sample]:
-        """Lists wrong rows before those that only wait for the next incremental."""
-        parts = [(recent.lacks("listed") if recent else "1 = 1", False)]
-        parts += [(hit, True) for hit in recent.hits("listed")] if recent else []
         samples = (
             Sample(kind, key, columns, pending)
-            for condition, pending in parts
+            for condition, pending in _wrong_then_pending(recent, "listed")
             for rows in self._listed(found, tests)
             for key, columns in self._first_rows(f"{rows} AND {condition}", tests)
         )
@@ -213,6 +280,13 @@ class Comparison:
         return ((values, tuple(unequal[place])) for place, values in keys.items())
 
 
+def _wrong_then_pending(recent: KeySet | None, alias: str) -> list[tuple[str, bool]]:
+    """Gives conditions that split rows, each with whether its rows only wait for the next incremental."""
+    return (
+        [(recent.lacks(alias), False), *((hit, True) for hit in recent.hits(alias))] if recent else [("1 = 1", False)]
+    )
+
+
 def _batches(tests: Tests) -> list[Tests]:
     pairs = list(tests.items())
     return [dict(pairs[at : at + _TESTS_PER_STATEMENT]) for at in range(0, len(pairs), _TESTS_PER_STATEMENT)]
@@ -229,7 +303,7 @@ _FEWEST_SHOWN = 10
 
 def compare_whole_rows(
     session: Session, staged: StagingTable, columns: Sequence[TableColumn], scope: Statement, *, count_extras: bool
-) -> Differences:
+) -> tuple[Differences, Selections]:
     """Compares a table that has no key, by counting the copies of each distinct row on both sides."""
     dialect, names = session.dialect, [column.name for column in columns]
     quote, listed = dialect.quote, dialect.quote_all(names)
@@ -263,4 +337,16 @@ def compare_whole_rows(
         Sample("missing" if total > 0 else "extra", dict(zip(names, map(json_value, values), strict=False)))
         for total, _, _, *values in rows
     )
-    return Differences(missing=max([0, *totals]), extra=-min([0, *totals]), samples=samples)
+    found = Differences(missing=max([0, *totals]), extra=-min([0, *totals]), samples=samples)
+
+    def select(condition: str, fields: Sequence[Field]) -> Selection:
+        placed = f"SELECT ROW_NUMBER() OVER (ORDER BY value0) AS tablesync_place, uneven.* FROM ({uneven}) uneven"
+        selected = Statement(f"({placed} WHERE {condition}) placed WHERE 1 = 1", scope.arguments)
+        return Selection(selected, fields, copies="ABS(balance)")
+
+    in_source = [Field(one, source=f"value{at}") for at, one in enumerate(sampled)]
+    in_table = [Field(one, table=f"value{at}") for at, one in enumerate(sampled)]
+    return found, {
+        "missing": [select("balance > 0", in_source)] if found.missing else [],
+        "extra": [select("balance < 0", in_table)] if found.extra else [],
+    }

@@ -10,7 +10,7 @@ from pipelines.destinations import merge
 from pipelines.destinations.changes import ChangeSet, EventType, Observer, Reason, arrivals, image, removal, updates
 from pipelines.destinations.collisions import loose_columns, refuse_staged_collisions
 from pipelines.destinations.conditions import purge_scope, update_condition
-from pipelines.destinations.diff import Comparison, Differences, FoundKeys, compare_whole_rows
+from pipelines.destinations.diff import Comparison, Differences, FoundKeys, Selections, compare_whole_rows
 from pipelines.destinations.merge import Counts
 from pipelines.destinations.purge import Purge, guard_deletes
 from pipelines.destinations.soft_delete import find_flag
@@ -77,7 +77,8 @@ class Reconciliation(TableWriter):
     def size(self) -> int:
         return Purge(self._session, self.table, Statement("1 = 1")).count()
 
-    def compare(self) -> Differences:
+    def compare(self) -> tuple[Differences, Selections]:
+        """The selections hold only until the table is changed or compared again."""
         mapping = self._mapping
         synced = mapping.updated if mapping.key else mapping.synced
         compared = self.staged.columns([name for name in synced if not names.find(name, self._options.ignored)])
@@ -85,13 +86,15 @@ class Reconciliation(TableWriter):
         self._session.guards.require_unmasked(mapping.table, looked_at)
         if mapping.key:
             self._extra, self._duplicates = self._absent(), self._comparison.duplicates()
-            found = self._comparison.differences(compared, self._extra, self._duplicates, self._recent)
+            found, rows = self._comparison.differences(compared, self._extra, self._duplicates, self._recent)
         elif compared:
             count_extras = self._options.count_extras
-            found = compare_whole_rows(self._session, self.staged, compared, self._scope, count_extras=count_extras)
+            found, rows = compare_whole_rows(
+                self._session, self.staged, compared, self._scope, count_extras=count_extras
+            )
         else:
             raise SyncError("ignoreColumns leaves no column to compare.")
-        return replace(found, not_compared=tuple(name for name in self.table.by_name if name not in looked_at))
+        return replace(found, not_compared=tuple(name for name in self.table.by_name if name not in looked_at)), rows
 
     def begin(self) -> None:
         """Applies the guard, announces every change, and makes those that need no order among tables."""

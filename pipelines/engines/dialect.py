@@ -66,6 +66,9 @@ class Dialect(Quoting, ABC):
         """Gives the value as people would write it, with every digit."""
         return f"CAST({expression} AS text)"
 
+    def start_of(self, text: str, characters: int) -> str:
+        return f"substr({text}, 1, {characters})"
+
     @abstractmethod
     def json_string(self, text: str) -> str:
         """Turns a text expression into a JSON string, or into JSON's null."""

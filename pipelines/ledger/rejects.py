@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from decimal import Decimal
 from typing import Any, Self
 
 import pyarrow as pa
@@ -57,6 +58,20 @@ class Reject:
     reason: str
     row_key: RowKey
     digest: str
+
+
+def key_as_text(key: RowKey) -> dict[str, str | None]:
+    return {
+        name: rf"\x{value.hex()}" if isinstance(value, bytes) else None if value is None else str(value)
+        for name, value in (key or {}).items()
+    }
+
+
+def key_order(reject: Reject) -> tuple[Any, ...]:
+    """Puts numbers in their order, which their stored JSON does not have. Rows with no key go by their reason."""
+    values = (reject.row_key or {}).values()
+    parts = [(0, value) if isinstance(value, int | Decimal) else (1, str(value)) for value in values]
+    return parts, reject.reason, reject.id
 
 
 _NEWEST_FIRST = sa.select(*(rejects.c[name] for name in Reject.__dataclass_fields__)).order_by(
@@ -116,8 +131,11 @@ class Rejects(Repository):
         return counts
 
     def rows(self, ids: Sequence[str]) -> list[pa.RecordBatch]:
-        stored = self._sql.execute(sa.select(rejects.c.source_row).where(rejects.c.id.in_(ids))).scalars()
-        return [pa.ipc.open_stream(data).read_next_batch() for data in stored]
+        return list(self.rows_by_id(ids).values())
+
+    def rows_by_id(self, ids: Sequence[str]) -> dict[str, pa.RecordBatch]:
+        stored = self._sql.execute(sa.select(rejects.c.id, rejects.c.source_row).where(rejects.c.id.in_(ids)))
+        return {reject_id: pa.ipc.open_stream(data).read_next_batch() for reject_id, data in stored}
 
     def hand_over(self, old_run_id: str, new_run_id: str) -> None:
         self._sql.execute(sa.update(rejects).where(rejects.c.run_id == old_run_id).values(run_id=new_run_id))

@@ -16,6 +16,7 @@ from pipelines.config.files import ValuesConfig
 from pipelines.config.models import EventsConfig, HistoryConfig, ModeConfig
 from pipelines.config.records import RecordConfig
 from pipelines.destinations import staging
+from pipelines.destinations.diff_listing import Listing, Privacy
 from pipelines.destinations.orphans import hold_parents, set_aside_orphans
 from pipelines.destinations.publisher import Publisher
 from pipelines.destinations.related import RelatedTables
@@ -196,7 +197,13 @@ def reconcile(server, engine):
         mapping = replace(mapping, updated=tuple(name for name in mapping.updated if name != flag))
         rows, every, recent = (StagingTable(session, STAGING, mapping, 2) for _ in range(3))
         check = Reconciliation(session, rows, RepairOptions(mode, WINDOW, flag), every=every, recent=recent)
-        check.size(), check.compare()
+        check.size()
+        server.answers = {r"SELECT SUM\(balance": [(1, 1, 1), (-1, 1, -1)]} | server.answers
+        listing = Listing(session, rows, Privacy(mapping.key, protected=["int"]))
+        selections = check.compare()[1]
+        assert any(selections.values())
+        for kind, some in selections.items():
+            list(listing.rows(kind, some))
         if key:
             write(session, check)
             check.has_rows = False

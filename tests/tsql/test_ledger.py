@@ -12,6 +12,7 @@ from pipelines.engines.catalog import TableIdentity
 from pipelines.engines.mssql import ENGINE
 from pipelines.engines.mssql.ledger_dialect import LedgerDialect
 from pipelines.ledger import Ledger, ledger_for, migrations
+from pipelines.ledger.differences import DifferenceFilter, DifferingRow
 from pipelines.ledger.events import EventSet, StoredEvent
 from pipelines.ledger.files import File, FileStatus
 from pipelines.ledger.jobs import Job
@@ -56,6 +57,9 @@ def keep_states_and_rejects(tx, now):
     tx.ledger.tables.store(TableRecord("orders", TableIdentity(1), None, 0))
     rejects.add("Orders", "one", [RejectedRow.of(pa.record_batch({"id": [1]}), None, "bad", None)] * 2)
     rejects.of_run("one"), rejects.open(OWNER, 5), rejects.count_open(), rejects.rows(["a"])
+    differences, wanted = tx.ledger.differences, DifferenceFilter("missing", "id", "5%", pending=True)
+    differences.record(tx.ledger.runs.get("one"), [DifferingRow("missing", {"id": "5"})] * 2)
+    differences.tally("one", wanted), differences.read("one", wanted, 5), differences.read("one", wanted, 5, offset=5)
     rejects.hand_over("one", "two"), rejects.publish("two", ["a"]), rejects.discard_unpublished("two")
 
 

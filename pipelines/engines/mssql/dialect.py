@@ -73,6 +73,10 @@ class MssqlDialect(Dialect):
         # Text keeps its column's collation, and two collations cannot be concatenated.
         return f"CONVERT(nvarchar(max), {expression}{styles.get(column_type.kind, '')}) COLLATE DATABASE_DEFAULT"
 
+    def start_of(self, text: str, characters: int) -> str:
+        # Only an _SC collation never cuts between the two halves of a character such as an emoji.
+        return f"SUBSTRING(({text}) COLLATE Latin1_General_100_CI_AS_SC, 1, {characters}) COLLATE DATABASE_DEFAULT"
+
     def json_string(self, text: str) -> str:
         return f"""COALESCE(N'"' + STRING_ESCAPE({text}, 'json') + N'"', N'null')"""
 

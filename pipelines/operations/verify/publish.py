@@ -1,16 +1,21 @@
 """The publish job of a verify, a repair or a deletes run. It compares and fixes the table in one transaction."""
 
 from dataclasses import asdict, replace
+from itertools import chain
 from typing import Any
 
 from pipelines.common.names import counted
 from pipelines.config.modes import CheckMode
-from pipelines.destinations.diff import SAMPLES, Differences, Sample, json_value
+from pipelines.config.transformers import protected_outputs
+from pipelines.destinations.diff import SAMPLES, Differences, Sample, Selections, json_value
+from pipelines.destinations.diff_listing import HIDDEN_KEY, Listing, Privacy
 from pipelines.destinations.merge import Counts
 from pipelines.destinations.repair import Reconciliation, RepairOptions
 from pipelines.destinations.staging import StagingTable
 from pipelines.errors import SyncError
 from pipelines.ledger import Transaction
+from pipelines.ledger.differences import DifferingRow
+from pipelines.ledger.rejects import Reject, key_as_text, key_order
 from pipelines.ledger.runs import Run
 from pipelines.operations.sync.publish import (
     ChangeLog,
@@ -67,7 +72,7 @@ class VerifyPublish(TablePublish):
     def before_writes(self) -> None:
         if self.orphans:
             self._rejected = self._tx.ledger.rejects.of_run(self.attempt.run.id)
-        self._found = self._compare() if self.writer.has_rows else None
+        self._found = self._compare_and_record() if self.writer.has_rows else None
         if self._writes:
             with self.attempt.step("publish"):
                 self.writer.begin()
@@ -95,7 +100,7 @@ class VerifyPublish(TablePublish):
             tx.ledger.rejects.close(list(self._staged.among(keys_of(open_rejects))))
             # It compares again, because a trigger, a script or updateWhen may have had the last word.
             may_differ = self._found.total or spec.post_scripts
-            self._found = replace(self._found, remaining=self._compare().total if may_differ else 0)
+            self._found = replace(self._found, remaining=self._compare()[0].total if may_differ else 0)
         matches_source = self._found is not None and self._found.remaining == 0
 
         def record_state(tx: Transaction, published: Run) -> None:
@@ -150,13 +155,30 @@ class VerifyPublish(TablePublish):
             rejected=keys_of(self._rejected),
         )
 
-    def _compare(self) -> Differences:
+    def _compare_and_record(self) -> Differences:
+        found, selections, unfit = self._compare()
+        if not found.total:
+            return found
+        privacy = self._privacy()
+        listing = Listing(self._tx.destination, self._staged, privacy)
+        rows = chain(*(listing.rows(kind, some) for kind, some in selections.items()), map(_unfit_row, unfit))
+        with self.attempt.step("record") as step:
+            step.rows = recorded = self._tx.ledger.differences.record(self.attempt.run, rows)
+        samples = tuple(_without_hidden_values(sample, privacy) for sample in found.samples)
+        return replace(found, samples=samples, recorded=recorded, limits=tuple(listing.limits))
+
+    def _privacy(self) -> Privacy:
+        mapping, outputs = self._staged.mapping, protected_outputs(self.spec.transformers)
+        protected = {placed.column.name for placed in mapping.placements if placed.source.casefold() in outputs}
+        return Privacy(mapping.key, protected, keys_only=self.spec.entry.keep_rejected == "keys")
+
+    def _compare(self) -> tuple[Differences, Selections, list[Reject]]:
         with self.attempt.step("compare", self._staged.rows):
-            found = self.writer.compare()
+            found, selections = self.writer.compare()
         # A row that a load has already set aside is no news.
         open_rejects = self._tx.ledger.rejects.open(self.attempt.run.owner) if self._rejected else []
         known = repeated_among(self._rejected, open_rejects)
-        unfit = [row for row in self._rejected if row.id not in known]
+        unfit = sorted((row for row in self._rejected if row.id not in known), key=key_order)
         notes = []
         if self.plan.extras_in_doubt:
             notes.append(f"Extra rows were not looked for: {self.plan.extras_in_doubt}.")
@@ -166,4 +188,15 @@ class VerifyPublish(TablePublish):
             Sample("unfit", {name: json_value(value) for name, value in (row.row_key or {}).items()}, reason=row.reason)
             for row in unfit[:SAMPLES]
         ]
-        return replace(found, unfit=len(unfit), samples=(*found.samples, *samples), notes=tuple(notes))
+        found = replace(found, unfit=len(unfit), samples=(*found.samples, *samples), notes=tuple(notes))
+        return found, selections, unfit
+
+
+def _unfit_row(reject: Reject) -> DifferingRow:
+    columns = [reject.column_name] if reject.column_name else []
+    return DifferingRow("unfit", key_as_text(reject.row_key), columns=columns, note=reject.reason)
+
+
+def _without_hidden_values(sample: Sample, privacy: Privacy) -> Sample:
+    hidden = [name for name in sample.key if privacy.hides(name, in_table=sample.kind == "extra")]
+    return replace(sample, key=sample.key | dict.fromkeys(hidden, HIDDEN_KEY))
