@@ -11,9 +11,10 @@ from pipelines.config.models import PipelineConfig
 from pipelines.config.modes import CheckMode, FileMode
 from pipelines.destinations.diff import Differences
 from pipelines.destinations.keys import describe_key
-from pipelines.ledger import Transaction, ledger_for
+from pipelines.ledger import ledger_for
 from pipelines.ledger.rejects import Reject
 from pipelines.ledger.runs import Run, Status
+from pipelines.monitoring.rejects import RejectList
 from pipelines.operations.report import files_report
 from pipelines.operations.report import iso as iso
 from pipelines.operations.report import run_report as run_report
@@ -22,7 +23,6 @@ from pipelines.operations.verify.findings import details, findings_of, headline
 from pipelines.runs.owners import ledger_of, owners_of, owners_with_rejects
 from pipelines.runs.request import Cause
 from pipelines.runs.submit import new_run_id
-from pipelines.values.convert import as_text
 from pipelines.values.errors import show
 from pipelines.values.rows import HIDDEN
 
@@ -142,7 +142,7 @@ def _only_flags_deletes(run: Run) -> bool:
 def sample_lines(run: Run) -> list[str]:
     """Describes what a verify of one table found, or the invalid values that a load of it met."""
     found = findings_of(run)
-    return list(details(found)) if found else nulled_lines(run)
+    return list(details(found, run.pipeline)) if found else nulled_lines(run)
 
 
 def nulled_lines(run: Run) -> list[str]:
@@ -214,16 +214,7 @@ def with_briefs(config: Config, runs: list[Run]) -> list[Run]:
 
 def open_rejects(config: Config, pipeline: str, limit: int | None) -> list[tuple[Reject, dict[str, str | None]]]:
     """Gives the rejected rows of a pipeline or of a group's members, newest first, each with its values as text."""
-    ledger = ledger_of(config, pipeline)
-    if not ledger.exists():
-        return []
-    with ledger.reading() as tx:
-        found = [
-            reject
-            for owner in owners_with_rejects(config, tx, pipeline)
-            for reject in tx.ledger.rejects.open(owner, limit)
-        ]
-        return with_rows(tx, sorted(found, key=lambda reject: reject.rejected_at, reverse=True)[:limit])
+    return list(RejectList.open(config, pipeline).rows(0, limit))
 
 
 def pipelines_with_rejects(config: Config, pipeline: str) -> list[str]:
@@ -233,17 +224,3 @@ def pipelines_with_rejects(config: Config, pipeline: str) -> list[str]:
         return []
     with ledger.reading() as tx:
         return [owner.pipeline for owner in owners_with_rejects(config, tx, pipeline)]
-
-
-def with_rows(tx: Transaction, rejects: list[Reject]) -> list[tuple[Reject, dict[str, str | None]]]:
-    found = [(reject, tx.ledger.rejects.rows([reject.id])) for reject in rejects]
-    return [
-        (reject, {name: _first_as_text(values) for name, values in zip(row.schema.names, row.columns, strict=True)})
-        for reject, rows in found
-        for row in rows
-    ]
-
-
-def _first_as_text(values: Any) -> str | None:
-    value = values[0].as_py()
-    return rf"\x{value.hex()}" if isinstance(value, bytes) else as_text(values)[0].as_py()

@@ -1,4 +1,4 @@
-"""The commands that report on the tables: `status`, `history`, `rejects`, `audit` and `health`."""
+"""The commands that report on the tables: `status`, `history`, `audit` and `health`."""
 
 from collections.abc import Iterator
 from typing import Annotated
@@ -9,7 +9,6 @@ from pipelines.audit.story import Story, story_of
 from pipelines.common.names import counted, listing
 from pipelines.config.config import Config
 from pipelines.config.loader import load_config
-from pipelines.destinations.keys import describe_key
 from pipelines.ledger.pipeline_state import ROW_COUNTS
 from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
@@ -22,10 +21,8 @@ from pipelines.monitoring.progress import describe
 from pipelines.monitoring.states import State, describe_state, state_of
 from pipelines.monitoring.table_status import NEVER_RUN, PARTLY_LOADED, TableStatus
 from pipelines.operations.request import Request
-from pipelines.operations.retry import replay_of
 from pipelines.runs.owners import with_members
 from workers.cli import common
-from workers.cli.dispatch import DispatchOptions, dispatch
 from workers.cli.output import Exit, say, show, show_json
 from workers.cli.selection import select
 from workers.cli.tables import show_table
@@ -206,31 +203,6 @@ def _remarks(run: Run) -> Iterator[str]:
         yield run.error
     if run.cancelled_by:
         yield f"{run.pipeline}: Cancelled by {run.cancelled_by}."
-
-
-def rejects(
-    pipeline: common.PipelineArgument,
-    replay: Annotated[bool, typer.Option("--replay", help="Try them again, with today's config and table.")] = False,
-    local: common.LocalOption = False,
-    limit: common.LimitOption = 1000,
-    as_json: common.JsonOption = False,
-) -> None:
-    config = load_config()
-    pipeline = config.entry(pipeline)
-    if replay and (rejecting := reports.pipelines_with_rejects(config, pipeline)):
-        dispatch(config, [replay_of(config, pipeline, rejecting)], DispatchOptions(local, as_json=as_json))
-    found = reports.open_rejects(config, pipeline, limit)
-    if not found:
-        say(f"{pipeline} has no rejected rows.")
-    for reject, row in found:
-        if as_json:
-            run = {"table": reject.pipeline, "runId": reject.run_id, "rejectedAt": reports.iso(reject.rejected_at)}
-            show_json(run | {"column": reject.column_name, "reason": reject.reason, "key": reject.row_key, "row": row})
-        else:
-            member = f"{reject.pipeline}: " if pipeline in config.groups else ""
-            key = describe_key(reject.row_key or row)
-            show(f"{member}{key and f'{key}: '}{reject.reason}.")
-    common.say_if_limited(len(found), limit)
 
 
 def audit(

@@ -77,6 +77,7 @@ def install_formats(app: Flask) -> None:
         key=describe_key,
         number="{:,}".format,
         plot=_plot,
+        without_secrets=_without_secrets,
         result=reports.result_of,
         found=reports.differences_found,
         for_operators=for_operators,

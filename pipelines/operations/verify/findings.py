@@ -48,10 +48,11 @@ def headline(found: Differences) -> str:
     return listed if found.total else "no differences"
 
 
-def details(found: Differences) -> Iterator[str]:
+def details(found: Differences, pipeline: str) -> Iterator[str]:
     yield from (f"  {sample.kind:<10} {_described(sample)}" for sample in found.samples)
     if len(found.samples) < found.total:
-        yield f"  and {found.total - len(found.samples):,} more"
+        listed = f", which `{names.command('differences', pipeline)}` lists" if found.recorded else ""
+        yield f"  and {found.total - len(found.samples):,} more{listed}"
     if found.columns:
         yield "Differences by column: " + ", ".join(f"{name} {count:,}" for name, count in found.columns.items()) + "."
     if found.not_compared:

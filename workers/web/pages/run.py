@@ -8,11 +8,11 @@ from flask import render_template
 from pipelines.common.names import counted, listing
 from pipelines.common.telemetry import trace_id
 from pipelines.ledger.jobs import FINISH, PLAN, PUBLISH, Job, JobKind
-from pipelines.ledger.rejects import Reject
 from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
 from pipelines.monitoring.groups import merged_warnings, stands_out, table_lines
 from pipelines.monitoring.progress import progress_of
+from pipelines.monitoring.rejects import RejectList
 from pipelines.monitoring.remedies import fix_for_differences
 from pipelines.operations.register.lookup import files_of_run
 from pipelines.operations.sync.plan import Plan
@@ -97,11 +97,6 @@ def run() -> str:
         # The jobs that do a member's work are those of its group's run.
         whole = (found.parent_id and tx.ledger.runs.get(found.parent_id)) or found
         jobs = tx.ledger.jobs.of(whole.id, limit=None)
-        rejects: list[Reject] = []
-        for table in found.table_runs:
-            if len(rejects) < _REJECTS_SHOWN and (table.rows_rejected or table is found):
-                rejects += tx.ledger.rejects.of_run(table.id, _REJECTS_SHOWN - len(rejects))
-        rejected_rows = reports.with_rows(tx, rejects)
         files = files_of_run(tx, found)
     if whole is not found:
         jobs = [job for job in jobs if job.kind is not JobKind.CHUNK or found.id in dict(job.parts)]
@@ -123,9 +118,9 @@ def run() -> str:
         page=page,
         task_id=lambda job: messages.task_id_of(job.run_id, job.number, job.attempt),
         summary=findings and reports.summary(found),
-        findings=findings and list(table_lines(found) if found.is_group else details(findings)),
+        findings=findings and list(table_lines(found) if found.is_group else details(findings, found.pipeline)),
         remedies=fix_for_differences(config, found)[1] if is_to_fix else (),
-        rejects=rejected_rows,
+        rejects=list(RejectList.of_run(ledger, found).rows(0, _REJECTS_SHOWN)),
         trace=trace_id(whole.id),
         entries=config.entries,
     )
