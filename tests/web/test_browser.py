@@ -47,7 +47,7 @@ def test_a_sync_starts_by_its_button_moves_and_leaves_one_trace(stack, page):
     expect(row.locator("progress")).to_have_attribute("value", "2")
     row.locator("a.moving").click()
     gate.open()
-    expect(page.locator("h1")).to_contain_text("healthy")
+    expect(page.locator("h1")).to_contain_text("succeeded")
     assert (page.locator(".timeline > svg").count(), page.locator("rect.chunk").count(), same_rows(site)) == (
         2,
         4,
