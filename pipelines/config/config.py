@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -132,7 +133,7 @@ class Config:
         found = self.entry(name)
         entry = self.entries[found]
         if entry.command != command:
-            raise UsageError(f'"{found}" is in {entry.section}. Run `tablesync {entry.command} {found}`.')
+            raise UsageError(f'"{found}" is in {entry.section}. Run `tablesync {entry.command} {shlex.quote(found)}`.')
         return found
 
     def connection(self, name: str) -> ConnectionConfig:

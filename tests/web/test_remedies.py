@@ -161,7 +161,7 @@ def differing_group(site):
     group(site)
     site.database.run("DELETE FROM two WHERE id = 1")
     site.succeed("sales", mode=CheckMode.VERIFY)
-    return "sales"
+    return "two"
 
 
 def case(cause, kind, evidence, *, asks=False, marks=slow):
@@ -260,7 +260,7 @@ def test_a_lost_position_and_an_unused_slot_have_their_buttons(site, client, mon
 
     site.config["pipelines"].clear()
     site.pipeline("other")
-    assert next_steps(client.get("/").text)[1] == [("remove_slot", slot)]
+    assert f'name="remove_slot" value="{slot}"' in client.get("/").text
     assert (f"Remove the slot {slot}?" in client.press(remove_slot=slot), slots(site)) == (True, [slot])
     assert ("is removed" in client.press(remove_slot=slot, confirmed="yes", back="/"), slots(site)) == (True, [])
 

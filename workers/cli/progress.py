@@ -1,6 +1,7 @@
 """Follows runs in their ledgers: progress bars on a terminal, plain lines elsewhere."""
 
 import os
+import shlex
 import sys
 import time
 from collections import defaultdict
@@ -44,9 +45,12 @@ def report_run(run: Run, as_json: bool) -> None:
         say(f"{run.error}{' This run was skipped.' if run.status == Status.SKIPPED else ''}")
     if run.cause == Cause.BACKFILL and run.status in (Status.FAILED, Status.CANCELLED) and run.request:
         stopped = f"The backfill stopped at {period_of(Request.of(run))}"
-        say(f"{run.pipeline}: {stopped}. The same command, or `tablesync retry {run.pipeline}`, goes on.")
+        say(f"{run.pipeline}: {stopped}. The same command, or `tablesync retry {shlex.quote(run.pipeline)}`, goes on.")
     if run.is_hook and run.error:
-        say(f"{run.pipeline}: the rows stay published. `tablesync retry {run.pipeline}` goes on with the hooks.")
+        say(
+            f"{run.pipeline}: the rows stay published. "
+            f"`tablesync retry {shlex.quote(run.pipeline)}` goes on with the hooks."
+        )
 
 
 def _with_whole_members(tx: Transaction, run: Run) -> Run:

@@ -1,5 +1,6 @@
 """The commands that report on the tables: `status`, `history`, `audit` and `health`."""
 
+import shlex
 from collections.abc import Iterator
 from typing import Annotated
 
@@ -149,10 +150,11 @@ def _group_notes(group: TableStatus) -> Iterator[str]:
     name = group.pipeline
     if group.state == PARTLY_LOADED:
         unloaded = [member.pipeline for member in group.members if member.state == NEVER_RUN]
-        yield f"{name}: nothing was loaded yet for {listing(unloaded)}. Run `tablesync sync {name}`."
+        yield f"{name}: nothing was loaded yet for {listing(unloaded)}. Run `tablesync sync {shlex.quote(name)}`."
     paused = [member.pipeline for member in group.members if member.pipeline_state.paused]
     if paused and not group.pipeline_state.paused:
-        yield f"{name}: its schedule is stopped by the pause of {listing(paused)}. Run `tablesync resume {name}`."
+        resume = f"`tablesync resume {shlex.quote(name)}`"
+        yield f"{name}: its schedule is stopped by the pause of {listing(paused)}. Run {resume}."
 
 
 def history(

@@ -1,5 +1,6 @@
 """A run of a group. Each member has a run of its own in the ledger, and the group's jobs do the work of all of them."""
 
+import shlex
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -254,7 +255,7 @@ def _left_out_warning(run: Run) -> list[str]:
     left_out = _left_out(run)
     if not left_out or run.cause == Cause.REPLAY:
         return []
-    why = f"`tablesync sync {left_out[0]} --mode {run.mode}` says why."
+    why = f"`tablesync sync {shlex.quote(left_out[0])} --mode {run.mode}` says why."
     return [f"{run.mode} leaves out {names.listing(left_out)}. {why}"]
 
 

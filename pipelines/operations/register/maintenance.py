@@ -1,5 +1,6 @@
 """Makes the moves that the register has recorded, and registers, restores, purges, requeues and gives up files."""
 
+import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime, timedelta
@@ -184,7 +185,9 @@ def supersede(config: Config, file: File, correction: File) -> File:
 def skip(config: Config, file: File) -> File:
     """Gives up a file that has failed or waits."""
     if file.ingested_at and file.status != FileStatus.FAILED:
-        raise SyncError(f"{file.name} is partly loaded. Run `tablesync ingest {file.process}` to load the rest.")
+        raise SyncError(
+            f"{file.name} is partly loaded. Run `tablesync ingest {shlex.quote(file.process)}` to load the rest."
+        )
     reason = f"It was given up with `files skip`. {file.reason or ''}".strip()
     with _between_runs(config, file.process) as tx:
         _record(tx, Change.SKIP, file)

@@ -1,5 +1,6 @@
 """Adopts a table that something else has filled, so that it needs no full load."""
 
+import shlex
 from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import chain
@@ -58,7 +59,9 @@ def _tables_to_adopt(config: Config, tx: Transaction, pipeline: str) -> list[Tab
     named = named or [tables_of(config, tx.destination, [pipeline])[pipeline]]
     tables = [table for table in named if tx.destination.exists(table)]
     if not tables:
-        raise UsageError(f"{pipeline}: there is no table {named[0]} to adopt. Run `tablesync sync {pipeline}`.")
+        raise UsageError(
+            f"{pipeline}: there is no table {named[0]} to adopt. Run `tablesync sync {shlex.quote(pipeline)}`."
+        )
     return tables
 
 

@@ -1,5 +1,6 @@
 """Compares a load's source columns with those of the last publish, and says what follows for the table."""
 
+import shlex
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -282,7 +283,7 @@ def _refuse_losing_values(session: Session, mapping: TableMapping, spec: LoadSpe
         raise SyncError(
             f"A refresh would lose the values in {names.listing(mapping.kept)} of {mapping.table}, which the source "
             f"does not have any more, and the table {lack} To let them go, drop the column, or run "
-            f"`tablesync sync {request.table} --mode {request.mode} --force` once."
+            f"`tablesync sync {shlex.quote(request.table)} --mode {request.mode} --force` once."
         )
 
 

@@ -1,5 +1,6 @@
 """A check of a table against its source: a verify, a repair or a deletes run. It stages rows as a sync does."""
 
+import shlex
 from dataclasses import replace
 from datetime import timedelta
 
@@ -86,7 +87,9 @@ def _plan_check(planner: Planner, spec: LoadSpec, scope: Scope) -> ChunkedPlan:
     if not spec.deletes_anywhere:
         sharers += scope.outside_fillers
     if table is None:
-        raise SyncError(f"There is no table {table_name} to compare with. Run `tablesync sync {name}` first.")
+        raise SyncError(
+            f"There is no table {table_name} to compare with. Run `tablesync sync {shlex.quote(name)}` first."
+        )
 
     loads = []
     reads_rows = mode is not CheckMode.DELETES

@@ -59,7 +59,7 @@ def _effects(config: Config, request: Request) -> list[str]:
 
 def before_full_load(config: Config, name: str) -> Question:
     effects = _effects(config, Request(config.entry_for(name), SyncMode.MASS))
-    return Question(f"Load {name} in full?", effects, command("sync", name, "--mode mass"), "Load in full")
+    return Question(f"Load {name} in full?", effects, command("sync", name, "--mode full"), "Load in full")
 
 
 def before_repair(config: Config, name: str) -> Question:

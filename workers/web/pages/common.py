@@ -10,7 +10,6 @@ from pipelines.errors import SyncError, UsageError
 from pipelines.ledger import Ledger, ledger_for
 from pipelines.ledger.runs import Run
 
-MOST_SHOWN = 200
 PAGE_SIZE = 100
 
 
