@@ -69,6 +69,10 @@ class ActivityLog(Repository):
         query = sa.select(activity).where(*_of(pipelines)).order_by(activity.c.happened_at.desc(), activity.c.id.desc())
         return [Activity(**row) for row in self._sql.execute(query.limit(limit)).mappings()]
 
+    def of_file(self, process: str, file_id: str) -> list[Activity]:
+        query = sa.select(activity).where(activity.c.pipeline == process, activity.c.file_id == file_id)
+        return [Activity(**row) for row in self._sql.execute(query).mappings()]
+
 
 def _of(pipelines: Collection[str] | None) -> list[sa.ColumnElement[bool]]:
     return [] if pipelines is None else [activity.c.pipeline.in_(pipelines)]

@@ -13,7 +13,10 @@ from pipelines.ledger import ledger_for
 from pipelines.ledger.files import File, new_file_id
 from tests.files.lifecycle import MERGES, archive, arrivals, deliver, export, feed, held, ingested, problems, rows
 from tests.support.commands import tablesync
+from tests.support.servers import wait_for
 from tests.support.site import on_sqlite
+from workers.web.access import Access
+from workers.web.app import create_app
 
 
 def text_of(client, path):
@@ -93,7 +96,8 @@ def test_each_file_in_the_inbox_says_why_it_waits(site, client):
         assert reason in found[name]
         assert f"{name} {found[name]}" in page
     site.succeed("prices")
-    assert "1 file not registered" in text_of(client, "/files?process=prices")
+    said = text_of(client, "/files?process=prices")
+    assert ("4 files not registered" in said, "pirces.csv" in said, "600 s" in said) == (True, True, False)
 
 
 @on_sqlite
@@ -164,6 +168,7 @@ def test_a_button_that_loses_rows_asks_first_acts_once_and_leaves_the_feed_healt
     assert "stays unhealthy until one does" in text_of(client, f"/file?id={bad.id}")
     site.succeed("prices")
     assert (problems(site), site.paths("failed"), held(site)) == ("", [], "1=10")
+    assert "by dashboard" in text_of(client, f"/file?id={bad.id}")
     assert "so there is nothing to" in client.press(**form, confirmed="yes")
     assert "so there is nothing to" in client.press(**{action: good.id}, confirmed="yes")
     assert site.files()[0] == good
@@ -181,6 +186,39 @@ def test_only_a_loaded_file_of_the_feed_can_be_the_correction(site, client):
 
 
 @on_sqlite
+def test_a_viewer_sees_a_file_but_neither_its_reason_nor_a_button(site, client):
+    feed(site)
+    deliver(site, "prices_1.csv", "1=confidential")
+    site.put("prices_2.csv", "")
+    viewer = create_app(access=Access(operators=["anna:pw"], viewers=["vera:pw"])).test_client()
+    for path in ("/files", f"/file?id={site.files()[0].id}"):
+        for text, is_shown in (client.get(path).text, True), (viewer.get(path, auth=("vera", "pw")).text, False):
+            assert "prices_1.csv" in text
+            assert ("confidential" in text, 'form="actions"' in text) == (is_shown, is_shown)
+
+
+@on_sqlite
+def test_a_retry_does_not_double_the_rows_of_a_correction_unless_the_user_insists(site, client):
+    feed(site)
+    deliver(site, "prices_a.csv", "1=10 2=x")
+    deliver(site, "prices_b.csv", "1=10 2=20")
+    bad = site.files()[0]
+    site.put(bad.path, rows("2=20 1=10"), "failed")
+
+    def wait_until_it_is(status):
+        wait_for(lambda: site.files()[0].status == status, status)
+        wait_for(lambda: not site.database.run("SELECT 1 FROM tablesync_runs WHERE ended_at IS NULL"), "the run's end")
+
+    client.press(retry_file=bad.id)
+    wait_until_it_is("FAILED")
+    assert (held(site), "Load all the same" in text_of(client, f"/file?id={bad.id}")) == ("1=10 2=20", True)
+    assert "may undo or double newer rows" in client.press(force_file=bad.id)
+    client.press(force_file=bad.id, confirmed="yes")
+    wait_until_it_is("INGESTED")
+    assert held(site) == "1=10 1=10 2=20 2=20"
+
+
+@on_sqlite
 def test_a_problem_leads_to_the_failed_file_which_is_retried_in_the_browser(site, serve, page):
     feed(site)
     deliver(site, "prices_1.csv", "1=10 2=x")
@@ -189,6 +227,7 @@ def test_a_problem_leads_to_the_failed_file_which_is_retried_in_the_browser(site
     page.get_by_role("link", name="prices_1.csv").click()
     site.put(site.files()[0].path, rows("1=10 2=20"), "failed")
     page.get_by_role("button", name="Retry this file").click()
-    expect(page.locator("main")).to_contain_text("prices is healthy")
+    page.mouse.move(0, 0)
+    expect(page.locator("[data-state]")).to_have_text("healthy")
     expect(page.locator("h1")).to_contain_text("INGESTED")
     assert (arrivals(site), held(site)) == ("INGESTED", "1=10 2=20")

@@ -100,14 +100,14 @@ def show_file(
         show_json(file_report(file) | {"runIds": run_ids, "related": related})
         return
     lines = [f"{file.label} of {file.process} is {file.status}. {lookup.meaning_of(config, file)}", file.reason]
-    lines.append(f"It is at {file.area}/{file.path}." if file.path else "It is gone.")
+    lines.append(f"It is at {lookup.address_of(config, str(file.area), file.path)}." if file.path else "It is gone.")
     lines.append(f"It has {names.counted(file.size, 'byte')}, and the SHA-256 {file.checksum}.")
     lines += [f"{words} {other.label}." for words, other in history.related]
     lines += [f"Archived into archive/{part['path']}." for part in file.details.get("archives", ())]
     lines += [f"Run {run_id} has been pruned." for run_id in history.pruned_run_ids]
     lines += [f"Run {run.id}: {run.mode} of {run.pipeline}, {run.status}." for run in history.runs]
     show("\n".join(filter(None, lines)) + "\n")
-    steps = [[common.local_time(config, moment), step] for moment, step in lookup.timeline_of(file)]
+    steps = [[common.local_time(config, moment), step] for moment, step in history.timeline]
     show_table([f"Time ({config.settings.timezone})", "Step"], steps)
 
 

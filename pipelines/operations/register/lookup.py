@@ -10,6 +10,7 @@ from itertools import islice
 from pipelines.config.config import Config
 from pipelines.errors import SyncError, UsageError
 from pipelines.ledger import Ledger, Transaction, ledger_for
+from pipelines.ledger.activity import Activity
 from pipelines.ledger.files import LOADED, SET_ASIDE, File, FileStatus
 from pipelines.ledger.runs import Run
 from pipelines.operations.register.listing import Filter
@@ -41,7 +42,14 @@ def meaning_of(config: Config, file: File) -> str:
     return _MEANINGS[FileStatus(file.status)]
 
 
-def timeline_of(file: File) -> list[tuple[datetime, str]]:
+def address_of(config: Config, area: str, path: str) -> str:
+    """Goes by the config's text, since opening an area may connect to its store, and a variable may be a secret."""
+    folder = str(getattr(config.storage, area))
+    is_relative = "://" not in folder and not folder.startswith(("$", "~"))
+    return f"{config.folder / folder if is_relative else folder.rstrip('/')}/{path}"
+
+
+def _timeline(file: File, changes: Iterable[Activity]) -> list[tuple[datetime, str]]:
     """A step that was repeated has the time of its last turn."""
     is_from_inbox = "stamp" in file.details
     steps = [
@@ -52,6 +60,7 @@ def timeline_of(file: File) -> list[tuple[datetime, str]]:
         (file.set_aside_at if file.status in SET_ASIDE else None, f"Set aside as {file.status.lower()}"),
         (file.archived_at, "Archived"),
         (file.purged_at, "Purged"),
+        *((change.happened_at, f"`{change.action}` by {change.requested_by}") for change in changes),
     ]
     return sorted(((moment, step) for moment, step in steps if moment), key=lambda pair: pair[0])
 
@@ -144,6 +153,7 @@ class FileHistory:
     open_rejects: Counter[str]
     # Each has the words that lead to the other file, such as "Superseded by".
     related: list[tuple[str, File]]
+    timeline: list[tuple[datetime, str]]
 
 
 def history_of(tx: Transaction, file: File) -> FileHistory:
@@ -160,7 +170,8 @@ def history_of(tx: Transaction, file: File) -> FileHistory:
     else:
         related += [("Repeated by", other) for other in duplicates]
     pruned = sorted(run_ids - {run.id for run in runs})
-    return FileHistory(runs, pruned, register.open_rejects(run_ids), related)
+    timeline = _timeline(file, tx.ledger.activity.of_file(file.process, file.id))
+    return FileHistory(runs, pruned, register.open_rejects(run_ids), related, timeline)
 
 
 def possible_corrections(tx: Transaction, file: File, text: str = "") -> list[File]:

@@ -24,9 +24,10 @@ class WaitingFile:
     reason: str
 
     def matches(self, process: str | None, text: str) -> bool:
+        """A file that no feed takes matches any process, since it may be a correction with a wrong name."""
         place = f"{Area.INBOX}/{self.path}".lower()
         words = text.lower().replace("*", " ").replace("?", " ").split()
-        return process in (None, self.feed) and all(word in place for word in words)
+        return (process is None or self.feed in (None, process)) and all(word in place for word in words)
 
 
 def waiting_files(config: Config) -> list[WaitingFile]:

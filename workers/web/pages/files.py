@@ -9,6 +9,7 @@ from flask import abort, current_app, render_template
 
 from pipelines.common import names
 from pipelines.config.config import Config
+from pipelines.config.lifecycle import Area
 from pipelines.errors import SyncError
 from pipelines.ledger.files import FileStatus
 from pipelines.monitoring.health import table_health
@@ -95,7 +96,8 @@ def files() -> str:
     search = lookup.FileSearch.of(config, wanted)
     page = requested_page(search.total)
     # A feed's problem links to its failed files, and the correction may wait in the inbox.
-    shows_inbox = config.feeds and not wanted.run_id and status in ("", FileStatus.FAILED, FileStatus.RECEIVED)
+    is_of_feeds = process in config.feeds if process else bool(config.feeds)
+    shows_inbox = is_of_feeds and not wanted.run_id and status in ("", FileStatus.FAILED, FileStatus.RECEIVED)
     return render_template(
         "files.html",
         wanted=wanted,
@@ -114,6 +116,7 @@ def file() -> str:
     config = watched_config.current()
     ledger, found = lookup.find_file(config, query_argument("id"))
     commands = commands_for(found)
+    archives = found.details.get("archives", ())
     with ledger.reading() as tx:
         history = lookup.history_of(tx, found)
         corrections = lookup.possible_corrections(tx, found, _search_text("by")) if "supersede" in commands else []
@@ -121,10 +124,11 @@ def file() -> str:
         "file.html",
         file=found,
         meaning=lookup.meaning_of(config, found),
-        timeline=lookup.timeline_of(found),
+        address=lookup.address_of(config, found.area, found.path) if found.area and found.path else None,
         history=history,
         commands=commands,
         corrections=corrections,
         health=table_health(config, [found.process])[0] if found.process in config.feeds else None,
+        archives=[(lookup.address_of(config, Area.ARCHIVE, part["path"]), part) for part in archives],
         entries=config.entries,
     )
