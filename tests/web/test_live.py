@@ -13,6 +13,7 @@ LIST = """{% extends "base.html" %}{% block main %}
 <div{% if state.is_live %} id="live"{% endif %}>
   {% if state.notice %}<p class="notice bad">{{ state.notice }}</p>{% endif %}
   <form data-live-search><input name="q" aria-label="Find" value="{{ request.args.q }}"></form>
+  <select aria-label="Row">{% for name in state.rows %}<option>{{ name }}</option>{% endfor %}</select>
   <p id="error">{{ state.error }}</p>
   <details><summary>More</summary>{{ state.count }}</details>
   <table><tbody>{% for name in state.rows if request.args.get("q", "") in name %}
@@ -104,12 +105,18 @@ def test_a_search_follows_the_typing_and_drops_a_late_answer(live):
     page, late = live.page, []
     page.route("**/list?q=a", lambda route: late.append(route))
     field = page.get_by_label("Find")
+    page.locator('[data-key="b"]').hover()
+    place = field.bounding_box()
     with page.expect_request("**/list?q=a"):
         field.fill("a")
     with page.expect_event("requestfailed"):
         field.fill("b")
     expect(page.locator("th")).to_have_text(["b"])
-    live.update(notice="Something new.")
+    assert field.bounding_box() == place
+    page.get_by_label("Row").select_option("c")
+    field.focus()
+    live.update(notice="Something new.", rows=["new", "c", "b", "a"])
+    expect(page.get_by_label("Row")).to_have_value("c")
     expect(field).to_be_focused()
     assert (field.input_value(), page.url) == ("b", f"{live.url}/list?q=b")
 

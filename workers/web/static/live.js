@@ -27,7 +27,7 @@ function sayAge() {
 
 function show(force = false) {
   const update = () => (isHeld = morph(byId("page"), latest.getElementById("page"), force));
-  steadily(update);
+  steadily(update, force);
   document.title = latest.title;
   setText(byId("as-of"), latest.getElementById("as-of").textContent);
   sayAge();

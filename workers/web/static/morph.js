@@ -6,7 +6,8 @@ addEventListener("pointerout", () => (pointed = null));
 
 const isSelected = (node) => !getSelection().isCollapsed && getSelection().getRangeAt(0).intersectsNode(node);
 const isInUse = (node) => node.contains(pointed) || node.contains(document.activeElement) || isSelected(node);
-const isNeeded = (node) => isSelected(node) || node.contains(document.activeElement) || node.contains(pointed?.closest("a, button") ?? null);
+// Plain text may go from under the pointer, but a control may not.
+const isNeeded = (node) => isSelected(node) || [document.activeElement, pointed?.closest("a, button")].some((one) => one && node.contains(one));
 
 // Rows, buttons and links are items: one of them never turns into another.
 function itemKey(node) {
@@ -16,6 +17,8 @@ function itemKey(node) {
 
 function keyOf(node) {
   if (node.nodeType !== Node.ELEMENT_NODE) return node.data.trim() ? node.nodeName : "space";
+  // What the user has chosen in a list must keep its meaning.
+  if (node.nodeName === "OPTION") return `OPTION ${node.value}`;
   const id = node.getAttribute("id");
   return `${node.nodeName} ${itemKey(node) ?? (id === "live" ? null : id) ?? node.getAttribute("name")}`;
 }
@@ -53,7 +56,11 @@ function arrange(parent, wanted) {
   for (const node of [...parent.childNodes]) if (!kept.has(node)) node.remove();
   let next = parent.firstChild;
   for (const node of wanted) {
-    if (node.parentNode === parent && isInUse(node)) while (next !== node) (next = next.nextSibling).previousSibling.remove();
+    const mustStay = node.parentNode === parent && isInUse(node);
+    while (mustStay && next !== node) {
+      next = next.nextSibling;
+      next.previousSibling.remove();
+    }
     if (node === next) next = next.nextSibling;
     else parent.insertBefore(node, next);
   }
@@ -90,12 +97,17 @@ export function morph(old, fresh, force) {
   return held;
 }
 
+function isOnScreen(element) {
+  const box = element?.closest("#page") && element.getBoundingClientRect();
+  return box && box.bottom > 0 && box.top < innerHeight;
+}
+
 // Makes a change, and keeps what is in use at its place in the window. Where scrolling cannot do that, a margin does.
-export function steadily(change) {
+export function steadily(change, force) {
   const main = document.querySelector("main"), selection = getSelection();
   const selected = selection.isCollapsed ? null : selection.anchorNode.parentElement;
-  const used = [pointed?.closest("a, button, tr, li, p, pre"), selected, document.activeElement];
-  const anchor = used.find((one) => one?.closest("#page")), top = anchor?.getBoundingClientRect().top;
+  const used = force ? [] : [pointed?.closest("a, button, tr, li, p, pre"), selected, document.activeElement];
+  const anchor = used.find(isOnScreen), top = anchor?.getBoundingClientRect().top;
   const moved = () => (anchor?.isConnected ? Math.round(anchor.getBoundingClientRect().top - top) : 0);
   main.style.minHeight = main.style.marginTop = "";
   change();
