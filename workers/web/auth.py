@@ -29,7 +29,7 @@ VIEWER_ROUTES = {
 }
 # The text under any other key of a report may quote a row.
 _VIEWER_KEYS = {"status", "state", "kind", "method", "name", "table", "group", "members", "slot", "connection"}
-_VIEWER_KEYS |= {"staleAt", "expiresAt", "measuredAt"}
+_VIEWER_KEYS |= {"health", "staleAt", "expiresAt", "measuredAt"}
 _WINDOW_SECONDS = 60
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'; base-uri 'none'",
