@@ -142,8 +142,7 @@ def _pause_notes(config: Config, found: list[TableStatus]) -> Iterator[str]:
     for name, row in paused.items():
         state = row.pipeline_state
         if state.paused_at and row.group not in paused:
-            at = f"{common.local_time(config, state.paused_at)} {config.settings.timezone}"
-            yield f"{name}: Paused by {state.paused_by} at {at}."
+            yield f"{name}: Paused by {state.paused_by} at {common.local_time(config, state.paused_at)}."
 
 
 def _group_notes(group: TableStatus) -> Iterator[str]:
