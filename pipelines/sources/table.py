@@ -9,6 +9,7 @@ from pipelines.common.sql_lexer import Sql
 from pipelines.config.table_query import TableQuery
 from pipelines.engines.catalog import TableName
 from pipelines.engines.deadline import timed_reader
+from pipelines.engines.errors import if_possible
 from pipelines.engines.source import SourceEngine
 from pipelines.errors import SyncError, TransientError
 from pipelines.sources.query import QuerySource
@@ -76,12 +77,9 @@ class TableSource(QuerySource):
 
     def _tables_named(self, name: str) -> list[TableName]:
         """A driver or a login that cannot list tables must not hide why the table was refused."""
-        try:
+        with if_possible():
             return self.engine.tables_named(name)
-        except TransientError:
-            raise
-        except SyncError:
-            return []
+        return []
 
     def _with_stored_columns(self, table: TableQuery) -> TableQuery:
         present = self._column_names(table.parts) if table.columns else None
@@ -94,13 +92,9 @@ class TableSource(QuerySource):
     def _column_names(self, parts: tuple[str, ...]) -> list[str] | None:
         """Gives None if the server refuses a query of the whole table."""
         query = Sql(select(self.engine, TableQuery(parts, (), ())), self.engine.syntax)
-        try:
-            with timed_reader(self.engine, replace(self._request, query=query)) as reader:
-                return reader.column_names()
-        except TransientError:
-            raise
-        except SyncError:
-            return None
+        with if_possible(), timed_reader(self.engine, replace(self._request, query=query)) as reader:
+            return reader.column_names()
+        return None
 
 
 def select(engine: SourceEngine, table: TableQuery) -> str:

@@ -13,10 +13,10 @@ from pipelines.config.config import Config
 from pipelines.config.modes import SyncMode
 from pipelines.config.parameters import Window
 from pipelines.engines.deadline import timed_reader
+from pipelines.engines.errors import if_possible
 from pipelines.engines.registry import engine_for
 from pipelines.engines.source import Aggregation, Reader, ReadRequest, RowHash, Statement, Where
 from pipelines.engines.sql.wrapping import Wrapping
-from pipelines.errors import SyncError, TransientError
 from pipelines.ledger.backfill import NO_PERIOD_SELECTS, Backfill, LoadedPeriod, Period, outside
 from pipelines.operations.sync.backfill.stepping import (
     Stepping,
@@ -177,14 +177,11 @@ class SourcePeriods:
 def _hash_in_source(reader: Reader, columns: Sequence[Column]) -> RowHash | None:
     if not reader.can_wrap():
         return None
-    try:
+    with if_possible():
         row = reader.row_hash([column.name for column in columns])
         reader.check_unmasked(row)
-    except TransientError:
-        raise
-    except SyncError:
-        return None
-    return row
+        return row
+    return None
 
 
 def _digest_by_reading(reader: Reader, columns: Sequence[Column], only: list[str] | None = None) -> str:
