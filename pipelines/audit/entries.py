@@ -206,6 +206,10 @@ class Subject:
         if self._earlier and dated and day < dated:
             entry.why.append(f"Backdated: it came in the file dated {words.day(dated)}.")
 
+    def _note_later_version(self, entry: Entry, start: date) -> None:
+        if later := min((day for day in self._versions if day > start), default=None):
+            entry.why.append(f"The version from {words.day(start)} is followed by one from {words.day(later)}.")
+
     def _added(self, entry: Entry, *, again: bool = False) -> str:
         return f"added{' again' if again else ''}{self._details(entry.new)}{self._period(entry.new)}"
 
@@ -219,8 +223,8 @@ class Subject:
             was = words.value(moved.key[str(self._rules.start)])
             return f"start date corrected from {was} to {words.day(start)}"
         self._note_if_backdated(entry, start)
-        if following := min((day for day in self._versions if day > start and day in self._earlier), default=None):
-            entry.why.append(f"A later version already applies from {words.day(following)}.")
+        if any(day > start for day in self._earlier):
+            self._note_later_version(entry, start)
         before = max((day for day in self._versions if day < start), default=None)
         if before is None:
             return self._added(entry)
@@ -240,6 +244,7 @@ class Subject:
         file = "file, with its data fixes," if self._has_fixes else "file"
         if was == end:
             entry.why.append(f"The {file} has other values for a version that was already recorded.")
+            self._note_later_version(entry, start)
             return (changes or "corrected") + self._period(entry.new)
         if end is None:
             ending = "reopened"
@@ -254,10 +259,7 @@ class Subject:
             if entry.kind in list(EventType):
                 entry.why.append(f"The {file} gives this end date.")
                 self._note_if_backdated(entry, end)
-        if following := min((day for day in self._versions if day > start), default=None):
-            entry.why.append(
-                f"This is the version from {words.day(start)}, and a later one applies from {words.day(following)}."
-            )
+        self._note_later_version(entry, start)
         if not changes:
             entry.applies_from = end or start
         return f"{ending}, and {changes}, from {words.day(start)}" if changes else ending

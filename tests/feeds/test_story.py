@@ -47,7 +47,10 @@ def test_each_kind_of_change_says_what_from_when_and_why(roster):
             "The file has a delete record for it."
         ],
     ]
-    roster.load(4, "C", "20260501", "ASA~8~20260601~~2~5~")
+    roster.load(4, "C", "20260501", "ASA~8~20260601~~2~5~ ASA~7~20260201~~1~5~B0")
+    assert told(roster.site, 1)[0].endswith(
+        "The version from 1 February 2026 is followed by one from 15 February 2026."
+    )
     assert told(roster.site, 2) == ["Assignment 8: Reopened, from 1 June 2026. It had ended on 31 March 2026."]
 
 
@@ -82,7 +85,7 @@ def test_a_data_fix_is_one_entry_with_its_reason(roster):
 
 
 @on_sqlite
-@pytest.mark.parametrize("kept", [["builtin"], []])
+@pytest.mark.parametrize("kept", [["builtin"], pytest.param([], marks=pytest.mark.slow)])
 def test_a_classifier_adds_its_words_to_the_entry(roster, kept):
     rules = (
         "from pipelines import Event\ndef regrade(change):\n    if change.changed: yield Event('regraded', 'Agreed')"

@@ -137,4 +137,4 @@ def test_the_migrations_parse_and_keep_unicode(tmp_path):
     assert syntax_errors([script]) == []
     assert re.findall(r"\b(?:VARCHAR|TEXT|IMAGE|IDENTITY)\b", script) == []
     assert script.count("CREATE TABLE [Sync.'n' ]]%].tablesync_") == len(["version", *metadata.tables])
-    assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 14 + script.count("LOCK_ESCALATION")
+    assert script.count("ALTER TABLE [Sync.'n' ]]%].tablesync_") == 20 + script.count("LOCK_ESCALATION")
