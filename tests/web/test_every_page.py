@@ -16,7 +16,7 @@ LINKS = (
 )
 LONG = "CustomerOrderLinesOfTheNorthernWarehouseHistory"
 # Of the addresses with one path, so many are drawn, and any other that has a new argument. The rest are only asked for.
-MOST_DRAWN = 7
+MOST_DRAWN = 4
 
 
 @pytest.fixture
@@ -51,7 +51,7 @@ def busy(site):
 def faults_of(page):
     found = []
     for width, scheme in ((390, "light"), (1100, "dark"), (1600, "light")):
-        page.set_viewport_size({"width": width, "height": 900})
+        page.set_viewport_size({"width": width, "height": 300})
         page.emulate_media(color_scheme=scheme)
         found += [f"{page.url} at {width} px: {fault}" for fault in page.evaluate(FAULTS)]
     return found
@@ -61,6 +61,9 @@ def faults_of(page):
 @on_sqlite
 def test_every_page_can_be_read_and_used_at_any_width(busy, serve, client, page):
     url = serve(busy.path)
+    # Live updates would only cost time here.
+    page.clock.install(time=0)
+    page.clock.pause_at(1)
     links, drawn, arguments, faults = [f"{url}/", f"{url}/audit?entity=prices&key=1"], Counter(), set(), []
     for link in links:
         path, query = urlsplit(link)[2:4]

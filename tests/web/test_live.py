@@ -7,7 +7,10 @@ from flask import abort, flash, redirect, render_template_string, request
 from playwright.sync_api import expect
 
 from pipelines.errors import TransientError
+from tests.support.site import on_sqlite
 from workers.web.app import create_app
+
+pytestmark = on_sqlite
 
 LIST = """{% extends "base.html" %}{% block main %}
 <div{% if state.is_live %} id="live"{% endif %}>
@@ -162,3 +165,17 @@ def test_a_page_that_cannot_be_updated_says_the_real_cause(live):
         expect(page.locator("#offline")).to_contain_text(cause)
     expect(page.locator("#age")).to_contain_text("min old")
     assert page.locator("th").all_inner_texts() == ["a", "b", "c"]
+
+
+@pytest.mark.slow
+def test_on_the_first_page_a_row_that_fails_does_not_push_another_from_under_the_pointer(orders, serve, page):
+    orders.pipeline("Zebras", "SELECT * FROM missing")
+    page.goto(serve(orders.path))
+    button = page.locator('[data-table="Orders"]').get_by_role("button", name="Sync")
+    button.hover()
+    place = button.bounding_box()
+    orders.failure("mass", "Zebras")
+    expect(page.locator('[data-table="Zebras"]')).to_contain_text("no such table")
+    assert button.bounding_box() == pytest.approx(place, abs=1)
+    page.get_by_role("button", name="Show them").press("Enter")
+    expect(page.locator("[data-table]").first).to_have_attribute("data-table", "Zebras")

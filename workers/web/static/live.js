@@ -42,7 +42,8 @@ async function load(signal) {
     if (answer.status === 401 || answer.type === "opaqueredirect") return { why: "Your login has expired. Reload the page to log in.", needsLogin: true };
     const page = new DOMParser().parseFromString(await answer.text(), "text/html"), cause = page.getElementById("cause");
     if (page.getElementById("page") && (!cause || byId("cause"))) return { page };
-    return { why: cause?.textContent ?? `A server in front of the dashboard answered with ${answer.status} ${answer.statusText}.` };
+    if (cause) return { why: `${page.querySelector("h1").textContent}. ${cause.textContent}` };
+    return { why: `A server in front of the dashboard answered with ${answer.status} ${answer.statusText}.` };
   } catch (error) {
     if (error.name === "TimeoutError") return { why: `The dashboard took more than ${TIMEOUT_MS / 1000} s to make it.` };
     return { why: navigator.onLine ? "The dashboard does not answer." : "This device is offline." };
