@@ -108,6 +108,7 @@ def test_a_classifier_adds_its_words_to_the_entry(roster, kept):
         ("repair", "It was not found in the source. A repair found that the table differed from the source."),
     ],
 )
+@pytest.mark.slow
 def test_a_pipeline_says_why_a_row_went(site, mode, why):
     create(site.database, rows=OLD)
     site.pipeline(destination={"table": "copy"}, events=True, history=True, lineageColumn="run_id")
@@ -125,6 +126,7 @@ def test_a_pipeline_says_why_a_row_went(site, mode, why):
     assert told(site, 1, "copy", slice(1, 2))[0].endswith("The reason was not recorded." if mode == "mass" else why)
 
 
+@pytest.mark.slow
 def test_a_key_is_found_as_people_type_it_and_two_keys_are_never_mixed(site):
     keys = ["00123", "77", "077", "Zoë_1", "ab", "AB ", "5,x"]
     create(site.database, "id text, status text", [(key, f"of {number}") for number, key in enumerate(keys)])
@@ -142,6 +144,7 @@ def test_a_key_is_found_as_people_type_it_and_two_keys_are_never_mixed(site):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_hashed_key_is_found_by_its_hash_alone(site):
     create(site.database, rows=OLD)
     hashing = {"type": "hash", "columns": ["id"], "key": "sixteen characters or more"}
@@ -150,6 +153,24 @@ def test_a_hashed_key_is_found_by_its_hash_alone(site):
     hashed = site.database.run("SELECT id FROM copy")[0][0]
     assert told(site, hashed.upper(), "copy") == [f"Copy {hashed}: Added with status old."]
     assert told(site, 1, "copy") == []
+
+
+@on_sqlite
+def test_a_cursor_stays_out_of_the_words_and_a_flagged_row_is_reopened(site):
+    create(site.database, "id integer, status text, revision integer", [(1, "old", 1), (2, "old", 2)])
+    site.pipeline(destination={"table": "copy"}, events=True, syncModes={"deletes": {"flagColumn": "gone"}})
+    source = {"connection": site.loaded().pipelines["Orders"].source.connection, "table": "orders"}
+    site.change(pipelines={"Orders": {"source": {**source, "changes": {"type": "cursor", "column": "revision"}}}})
+    site.sync()
+    site.database.run("ALTER TABLE copy ADD gone boolean")
+    for rows, mode in [([(2, "old", 2)], "deletes"), ([(1, "new", 3), (2, "old", 2)], "incremental")]:
+        refill(site.database, rows)
+        site.sync(mode)
+    assert told(site, 1, "copy", slice(None)) == [
+        "Copy 1: Added with status old.",
+        "Copy 1: Flagged as deleted, with status old. It was not found in the source.",
+        "Copy 1: Reopened, and status changed from old to new. It is in the source again.",
+    ]
 
 
 def test_names_and_values_read_as_words():

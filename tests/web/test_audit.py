@@ -45,8 +45,15 @@ def read_the_histories(page, url):
 @on_sqlite
 def test_a_promotion_and_a_leaver_read_as_a_story(site, serve, page, tmp_path):
     deliver_the_example(site, tmp_path / "made")
-    tablesync(site.folder, "ingest", "roster")
+    site.succeed("roster")
     read_the_histories(page, serve(site.path))
+
+
+@on_sqlite
+@pytest.mark.slow
+def test_the_command_says_the_same(site, tmp_path):
+    deliver_the_example(site, tmp_path / "made")
+    site.succeed("roster")
     assert tablesync(site.folder, "audit", "person", "2", "--limit", "1").out.splitlines()[1:] == [f"  {PROMOTION}"]
     events = tablesync(site.folder, "audit", "person", "2", "--json").objects
     assert [event["type"] for event in events] == ["created"] * 3
