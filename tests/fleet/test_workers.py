@@ -1,5 +1,6 @@
 import os
 import signal
+import socket
 import subprocess
 import sys
 from itertools import pairwise
@@ -57,6 +58,7 @@ def test_the_task_catches_up_a_table_that_was_never_loaded(fleet, project):
     stock.define(project)
     result = fleet.celery.send_task("tablesync.sync_table", ["Stock"]).get(timeout=60)
     assert (result["mode"], result["rowsRead"]) == ("incremental", stock.ROWS)
+    assert result["startedBy"] == f"task from {socket.gethostname()}"
     assert stock.is_copy(project)
 
 

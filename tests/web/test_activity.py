@@ -21,6 +21,7 @@ from pipelines.runs import control
 from pipelines.runs.local import LocalRunner
 from pipelines.runs.owners import ledger_of
 from pipelines.runs.submit import submit_run
+from tests.backfill.history import History
 from tests.files.lifecycle import FIRST, SECOND, archive, feed, ingested
 from tests.support.commands import tablesync
 from tests.support.hooks import recorder
@@ -81,6 +82,16 @@ def test_a_feeds_next_file_has_the_first_runs_starter(site):
     site.put("prices_2.csv", SECOND)
     carry_out(site, submit(site, "prices", "anna"))
     assert starters(site, "prices") == [("ingest", "anna")] * 2
+
+
+@on_sqlite
+def test_each_period_of_a_backfill_has_the_first_ones_starter(site):
+    backfilled = History(site)
+    with requested_by("anna"):
+        first = backfilled.submit(backfilled.start().request)
+    carry_out(site, first)
+    found = starters(site, "Orders")
+    assert (len(found) >= 3, set(found)) == (True, {("incremental", "anna")})
 
 
 @on_sqlite

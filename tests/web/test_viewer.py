@@ -14,6 +14,8 @@ from playwright.sync_api import expect
 from pipelines.config import CONFIG_VARIABLE
 from pipelines.config.modes import CheckMode
 from pipelines.monitoring.reports import history
+from pipelines.operations.request import Request, spec_for
+from pipelines.runs.submit import submit_run
 from tests.contract.writing import create, insert
 from tests.files.lifecycle import feed
 from tests.support.databases import Sqlite
@@ -27,8 +29,10 @@ from workers.web.auth import HIDDEN, VIEWER_ROUTES
 pytestmark = pytest.mark.slow
 ANNA, VERA = ("anna", "a,b:c"), ("vera", "v")
 ACCESS = Access(operators=[":".join(ANNA)], viewers=[":".join(VERA)])
-PLACES = "rejected rejectkey error errorkey differs differkey check warned nulled range event file filereject hook"
-CANARIES = {f"zq{place}0" for place in PLACES.split()} | {"918273645"}
+PLACES = (
+    "rejected rejectkey error errorkey differs differkey check warned nulled range event file filereject hook retried"
+)
+CANARIES = {f"zq{place}0" for place in PLACES.split()} | {"918273645", "1987-06-05"}
 TEXTS = "id text PRIMARY KEY, note text"
 
 
@@ -48,6 +52,8 @@ def _plant(site):
     pipeline("ranges", [(f"zqrange0{at}", "x") for at in range(4)], chunking={"column": "id", "rows": 2})
     cursor = {"changes": {"type": "cursor", "column": "id"}}
     pipeline("cursor", [(918273645, "x")], "id integer PRIMARY KEY, note text", source=cursor)
+    by_date = {"changes": {"type": "cursor", "column": "note"}}
+    pipeline("dated", [(1, "1987-06-05 12:00:00")], "id integer PRIMARY KEY, note timestamp", source=by_date)
     pipeline("events", [("1", "before")], events=True)
     pipeline("hooks", [("a", "x")], onSuccess=[recorder("a")])
     (site.folder / "a.fail").write_text("zqhook0")
@@ -67,6 +73,11 @@ def _plant(site):
     site.put("prices_1.csv", "id,day,price\n1,2024-01-31,1\n2,2024-01-31,zqfilereject0\n")
     site.put("prices_2.csv", "id,day,price\n3,2024-01-31,zqfile0\n4,2024-01-31,zqfile0\n")
     site.run("prices")
+    site.succeed("dated")
+    config = site.loaded()
+    waiting = submit_run(config, spec_for(config, Request("warned")), local=True)
+    postpone = "UPDATE tablesync_jobs SET error = 'zqretried0', due_at = '2999-01-01 00:00:00' WHERE run_id = :id"
+    site.database.run(postpone, id=waiting.id)
 
 
 @pytest.fixture(scope="module")
