@@ -85,6 +85,11 @@ class Problem:
     remedies: tuple[Remedy, ...] = ()
 
     @property
+    def may_quote_rows(self) -> bool:
+        """The messages of the other kinds have only counts and names."""
+        return self.kind not in (ProblemKind.STALLED, ProblemKind.DIFFERS, ProblemKind.REJECTS)
+
+    @property
     def text(self) -> str:
         # A message of several lines ends in a command's output, which the advice must not seem to be part of.
         separator = "\n" if self.kind is ProblemKind.HOOK and "\n" in self.message else " "

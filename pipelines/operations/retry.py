@@ -96,7 +96,7 @@ def _repeating(config: Config, pipeline: str, last: Run | None, *, local: bool) 
         raise UsageError(f"{pipeline} has no failed run to retry: its backfill has nothing left to load.")
     if last.status == Status.SUCCEEDED:
         raise UsageError(f"{pipeline} has no failed run to retry: its last run succeeded.")
-    return _same_request(config, pipeline, last)
+    return request_to_repeat(config, pipeline, last)
 
 
 def _same_request(config: Config, pipeline: str, run: Run) -> Request:
@@ -145,13 +145,13 @@ def retry_of_run(config: Config, pipeline: str, run_id: str, *, local: bool) -> 
         return rest_of_backfill(config, name, local=local)
     if run.mode == FileMode.INGEST and run.file_id:
         _requeue_file_of(config, run)
-    return request_to_repeat(config, run)
+    return request_to_repeat(config, name, run)
 
 
-def request_to_repeat(config: Config, run: Run) -> Request:
+def request_to_repeat(config: Config, pipeline: str, run: Run) -> Request:
     """Once another run has published, the retry reads the source anew, and plans from today's table and watermark."""
-    request = _same_request(config, run.pipeline, run)
-    with ledger_of(config, run.pipeline).reading() as tx:
+    request = _same_request(config, pipeline, run)
+    with ledger_of(config, pipeline).reading() as tx:
         is_overtaken = any(tx.ledger.runs.published_since(one.destination, run.started_at) for one in run.table_runs)
     if not is_overtaken:
         return request
@@ -160,7 +160,7 @@ def request_to_repeat(config: Config, run: Run) -> Request:
     fresh = replace(request, force=False, catch_up=None, recreates=False, beside_backfill=False, min_date=min_date)
     if _may_undo_newer_rows(config, fresh):
         raise UsageError(
-            f"{run.pipeline} has been loaded since run {run.id}, whose dates or parameters could undo or repeat newer "
+            f"{pipeline} has been loaded since run {run.id}, whose dates or parameters could undo or repeat newer "
             f"rows. If you want that load all the same, run `{_command_of(request)}`."
         )
     return fresh

@@ -335,8 +335,10 @@ def test_without_javascript_a_failed_verify_is_repeated_and_a_repair_asks_first(
         expect(page.locator(".problem")).to_contain_text("Could not be checked.")
         page.get_by_role("button", name="Verify again").click()
         settle(site)
-        page.reload()
-        page.get_by_role("button", name="Repair").click()
+        page.set_viewport_size({"width": 390, "height": 800})
+        page.goto(page.get_by_role("link", name=NAME).evaluate("link => link.href"))
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.locator(".problem").get_by_role("button", name="Repair").click()
         expect(page.locator("main")).to_contain_text("found 0 missing, 0 extra, 1 different")
         assert rows_of(site.database, "copy") != OLD
         page.get_by_role("button", name="Repair").press("Enter")

@@ -22,7 +22,7 @@ _NAMES: dict[str, str] = {SyncMode.MASS: "full load", CheckMode.REPAIR: "repair"
 
 def _effect_on(config: Config, status: TableStatus, mode: str) -> str:
     pipeline = config.pipelines[status.pipeline]
-    table = f"{pipeline.destination.table} in {pipeline.destination.connection}"
+    table = f"The table {pipeline.destination.table} in {pipeline.destination.connection}"
     flag = pipeline.sync_modes.deletes.flag_column
     removed = f"flagged in {flag}" if flag else "deleted"
     if mode == CheckMode.DELETES:
@@ -32,7 +32,7 @@ def _effect_on(config: Config, status: TableStatus, mode: str) -> str:
     mass = pipeline.sync_modes.mass
     if mass.pre_purge:
         rows = f"its rows where {mass.purge_where}" if mass.purge_where else "all its rows"
-        return f"{table}: {rows} are replaced with the source's. It stays as it is if the load fails."
+        return f"{table}: {rows} are replaced with those that are read. It stays as it is if the load fails."
     if pipeline.appends_in(SyncMode.MASS):
         return f"{table}: every row of the source is appended, so the rows that it has already will be there twice."
     return f"{table}: every row of the source is merged in, and overwrites the row with its key."
@@ -52,6 +52,9 @@ def _effects(config: Config, request: Request) -> list[str]:
         effects.append(effect)
     if status.members:
         effects.append(f"The group's {counted(len(changed), 'table')} are published together.")
+    limits = {"from": request.min_date, "until": request.max_date, **request.params}
+    if given := [f"{name} {value}" for name, value in limits.items() if value is not None]:
+        effects.append(f"It reads only what the source gives for these dates and parameters: {', '.join(given)}.")
     if request.force:
         effects.append("It runs with --force, so no limit on the share of deleted rows holds it back.")
     return effects
@@ -70,7 +73,7 @@ def before_repair(config: Config, name: str) -> Question:
 def before_repeating(config: Config, run: Run) -> Question | None:
     if run.mode not in _NAMES:
         return None
-    effects = _effects(config, request_to_repeat(config, run))
+    effects = _effects(config, request_to_repeat(config, run.pipeline, run))
     return Question(f"Retry the {_NAMES[run.mode]} of {run.pipeline}?", effects, retry_command(run), "Retry")
 
 
