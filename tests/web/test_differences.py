@@ -12,6 +12,7 @@ from pipelines.common import redaction
 from pipelines.common.spreadsheet import cell
 from tests.contract.writing import create
 from tests.support.commands import tablesync
+from tests.support.servers import wait_for
 from tests.support.site import on_sqlite
 
 pytestmark = on_sqlite
@@ -51,7 +52,7 @@ def rejecting(site):
 
 
 def test_a_verify_leads_to_every_differing_row_and_to_its_repair(damaged, serve, page):
-    page.goto(serve(damaged.path))
+    page.goto(url := serve(damaged.path))
     page.get_by_role("button", name="Verify").click()
     page.mouse.move(0, 0)
     page.locator('a[href^="/differences"]').first.click()
@@ -68,10 +69,12 @@ def test_a_verify_leads_to_every_differing_row_and_to_its_repair(damaged, serve,
     ]
     page.get_by_role("button", name="Repair").click()
     page.get_by_role("button", name="Repair").click()
-    page.get_by_role("link", name="Orders", exact=True).click()
-    page.mouse.move(0, 0)
-    expect(page.locator("main")).to_contain_text("249 updated")
+    repaired = "SELECT 1 FROM tablesync_runs WHERE mode = 'repair' AND status = 'succeeded'"
+    wait_for(lambda: damaged.database.run(repaired), "the repair")
     assert damaged.database.run("SELECT * FROM copy ORDER BY id") == damaged.database.run("SELECT * FROM orders")
+    page.goto(f"{url}/differences?name=Orders&q=id%3D250")
+    expect(page.locator("main")).to_contain_text("from before the repair, which fixed them all")
+    expect(rows).to_have_count(1)
 
 
 def test_differences_are_paged_filtered_and_downloaded_whole(damaged, client, monkeypatch):
