@@ -81,7 +81,7 @@ class Listing:
         step = max(_VALUES_PER_READ // len(selection.fields), 1)
         for start in range(0, count, step):
             read = f"SELECT content FROM {work} WHERE place > {start} AND place <= {start + step} ORDER BY place"
-            yield from (text for (text,) in session.rows(read))
+            yield from session.texts(read)
 
     def _emptied_work_table(self) -> str:
         session = self._session

@@ -195,6 +195,10 @@ class Session(LedgerSession):
     def rows(self, text: str, arguments: Mapping[str, Any] | None = None) -> list[tuple[Any, ...]]:
         return list(self.cursor(text, arguments).fetchall())
 
+    def texts(self, select: str) -> list[str]:
+        """Reads one column of text for people to see. Bytes that are no characters come as U+FFFD."""
+        return [text for (text,) in self.rows(select)]
+
     def first(self, select: str, arguments: Mapping[str, Any] | None = None) -> tuple[Any, ...] | None:
         return next(iter(self.rows(self.dialect.limited(select, 1), arguments)), None)
 

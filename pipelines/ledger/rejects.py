@@ -1,6 +1,7 @@
 """The source rows that the ledger keeps: rejected rows, and the reference data of a run's lookups."""
 
 import hashlib
+import re
 import uuid
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -71,7 +72,8 @@ def key_order(reject: Reject) -> tuple[Any, ...]:
     """Puts numbers in their order, which their stored JSON does not have. Rows with no key go by their reason."""
     values = (reject.row_key or {}).values()
     parts = [(0, value) if isinstance(value, int | Decimal) else (1, str(value)) for value in values]
-    return parts, reject.reason, reject.id
+    # A reason may have the number of a line.
+    return parts, re.sub("[0-9]+", lambda number: number[0].zfill(20), reject.reason), reject.id
 
 
 _NEWEST_FIRST = sa.select(*(rejects.c[name] for name in Reject.__dataclass_fields__)).order_by(

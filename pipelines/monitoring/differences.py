@@ -14,7 +14,7 @@ from pipelines.errors import UsageError
 from pipelines.ledger import Ledger
 from pipelines.ledger.differences import KEPT_RUNS, DifferenceFilter, DifferingRow, Values
 from pipelines.ledger.rejects import key_as_text
-from pipelines.ledger.runs import Run, Status
+from pipelines.ledger.runs import Owner, Run, Runs, Status
 from pipelines.operations.verify.findings import findings_of
 from pipelines.runs.owners import ledger_of, owner_of
 
@@ -31,8 +31,7 @@ def comparison_of(config: Config, name: str, run_id: str | None = None) -> tuple
         with ledger.reading() as tx:
             runs, owner = tx.ledger.runs, owner_of(config, tx.destination, name)
             if run_id is None:
-                latest = runs.latest_of_each(owner, [CheckMode.VERIFY, CheckMode.REPAIR], [Status.SUCCEEDED])
-                found = runs.get(latest[0].id) if latest else None
+                found = _last_comparison(runs, owner)
             elif run := runs.get(run_id):
                 found = next((one for one in (run, *run.members) if one.pipeline == name), None)
     if found:
@@ -40,6 +39,11 @@ def comparison_of(config: Config, name: str, run_id: str | None = None) -> tuple
     if run_id is None:
         raise UsageError(f"No verify of {name} has come to a result. Run `tablesync verify` on it first.")
     raise UsageError(f"{name} has no run {run_id}. `tablesync history --json` gives each run's whole id.")
+
+
+def _last_comparison(runs: Runs, owner: Owner) -> Run | None:
+    latest = runs.latest_of_each(owner, [CheckMode.VERIFY, CheckMode.REPAIR], [Status.SUCCEEDED])
+    return runs.get(latest[0].id) if latest else None
 
 
 class DifferenceList:
@@ -53,6 +57,8 @@ class DifferenceList:
         self._differing = [table for table, found in self._tables if found.total]
         with ledger.reading() as tx:
             firsts = {table.id: tx.ledger.differences.read(table.id, _EVERY_ROW, 1) for table in self._differing}
+            last = _last_comparison(tx.ledger.runs, run.owner)
+        self.later_run = last if last and last.started_at > run.started_at else None
         self._samples = {
             table.id: [_from_sample(sample) for sample in found.samples]
             for table, found in self._tables

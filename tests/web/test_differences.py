@@ -90,6 +90,15 @@ def test_differences_are_paged_filtered_and_downloaded_whole(damaged, client, mo
     assert "Ann" not in client.get(f"{address}&format=csv").text + client.get(address).text
 
 
+def test_an_outdated_list_leads_to_the_later_one_and_text_that_is_not_utf8_is_repaired(damaged, client):
+    damaged.database.run("""UPDATE copy SET "=name" = CAST(x'5a6feb' AS text) WHERE id = 1""")
+    address = f"/differences?run={damaged.sync('verify').run_id}"
+    assert all(text in client.get(address).text for text in ("Zo\ufffd", 'name="repair"'))
+    repair = damaged.sync("repair")
+    text = client.get(address).text
+    assert (repair.differences.remaining, repair.run_id in text, 'name="repair"' in text) == (0, True, False)
+
+
 def test_a_run_with_no_recorded_rows_shows_its_samples(damaged, client):
     address = f"/differences?run={damaged.sync('verify').run_id}"
     damaged.database.run("DELETE FROM tablesync_differences")

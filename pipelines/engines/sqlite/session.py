@@ -86,6 +86,14 @@ class SqliteSession(Session):
         with self._timer.running():
             return super().rows(text, arguments)
 
+    def texts(self, select: str) -> list[str]:
+        """SQLite stores any bytes as text, as when a file in a code page was imported by hand."""
+        self.driver.text_factory = lambda stored: stored.decode(errors="replace")
+        try:
+            return super().texts(select)
+        finally:
+            self.driver.text_factory = str
+
     def _set_statement_limit(self, seconds: float) -> None:
         self._timer = StatementTimer(self.driver, seconds)
 
