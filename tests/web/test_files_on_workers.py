@@ -114,12 +114,13 @@ def test_a_corrected_file_makes_a_change_feed_healthy_with_no_row_twice(stack, s
 
 def test_a_skipped_file_leads_on_to_a_healthy_feed(stack, site, page):
     appending_feed(site, "junk")
+    site.put("junk_0.csv", rows("7=1"))
     site.put("junk_1.csv", rows("1=x"))
     ingest_from_inbox(stack, page, "junk", "junk_1.csv", "FAILED")
     open_failed_file(page, "junk", "junk_1.csv")
     press(page, "Skip…", "Skip it", "Ingest")
     expect(page.locator("[data-state]")).to_have_text("healthy")
-    assert (ids_in(site, "junk"), problems(site, "junk")) == ([], "")
+    assert (ids_in(site, "junk"), problems(site, "junk")) == ([7], "")
 
 
 def test_250_files_are_paged_in_order_and_found_by_a_part_of_their_name(stack, site, page):
