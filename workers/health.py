@@ -1,6 +1,6 @@
 """The health of the whole installation, as `tablesync health`, /health, /metrics and the dashboard all report it."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pipelines.common.names import counted
@@ -75,7 +75,7 @@ def _table_report(table: TableHealth) -> dict[str, Any]:
         "openRejects": status.open_rejects,
         "failedFiles": status.failed_files,
         "changes": status.changes_report(),
-        "problems": [vars(problem) for problem in table.problems],
+        "problems": [asdict(problem) for problem in table.problems],
     }
 
 

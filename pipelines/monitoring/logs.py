@@ -4,7 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from functools import partial
 from pathlib import Path
@@ -81,7 +81,7 @@ class LogHealth:
             "expiresAt": iso(self.expires_at),
             "measuredAt": iso(figures.measured_at) if figures else None,
             "error": self.error,
-            "problems": [vars(problem) for problem in self.problems],
+            "problems": [asdict(problem) for problem in self.problems],
         }
 
 
