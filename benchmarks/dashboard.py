@@ -46,7 +46,7 @@ class Dashboard:
         assert self.process.stdout
         print(file=self.process.stdin, flush=True)
         answer = json.loads(self.process.stdout.readline())
-        assert self.heading in answer["page"], answer["page"]
+        assert self.heading in answer["page"], answer["page"][:9000]
         return float(answer["seconds"])
 
 

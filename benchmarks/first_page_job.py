@@ -1,4 +1,4 @@
-"""Loads every table of a config, then draws the dashboard's first page once for each line of its input.
+"""Fills a ledger for every table of a config, then draws the dashboard's first page once for each line of its input.
 
 It runs in the tree that is timed, so it uses only what every revision has.
 """
@@ -11,6 +11,7 @@ import time
 from contextlib import closing
 from importlib import import_module
 from pathlib import Path
+from uuid import UUID, uuid5
 
 import pipelines
 
@@ -24,10 +25,33 @@ def load(name: str) -> bool:
     return factory.for_table(name).with_mode("mass").build().execute().success
 
 
-assert all(map(load, json.loads(path.read_text())["pipelines"]))
+def copy_load(ledger: sqlite3.Connection, original: str, names: list[str]) -> None:
+    """Gives other pipelines the table, runs and state of one. Loading each would take minutes."""
+    run_ids = [run_id for (run_id,) in ledger.execute("SELECT id FROM tablesync_runs WHERE pipeline = ?", [original])]
+
+    def renamed(value: object, name: str) -> object:
+        if not isinstance(value, str):
+            return value
+        for run_id in run_ids:
+            value = value.replace(run_id, str(uuid5(UUID(run_id), name)))
+        return value.replace(original, name)
+
+    for table in ("tablesync_pipelines", "tablesync_runs"):
+        for row in ledger.execute(f"SELECT * FROM {table} WHERE pipeline = ?", [original]).fetchall():
+            copies = [[renamed(value, name) for value in row] for name in names]
+            ledger.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", copies)
+    for name in names:
+        ledger.execute(f"CREATE TABLE {name} AS SELECT * FROM {original}")
+
+
+healthy = [name for name in json.loads(path.read_text())["pipelines"] if name not in failing]
+assert all(map(load, [healthy[0], failing[0]]))
 with closing(sqlite3.connect(path.with_name("erp.db"))) as source:
     source.execute("DROP TABLE orders")
-assert not any(map(load, failing))
+assert not load(failing[0])
+with closing(sqlite3.connect(path.with_name("reports.db"))) as destination, destination:
+    for first, *others in (healthy, failing):
+        copy_load(destination, first, others)
 
 client = import_module(app_module).create_app().test_client()
 for _ in sys.stdin:
