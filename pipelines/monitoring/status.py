@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
 from dataclasses import replace
 from datetime import UTC, datetime
+from functools import partial
 
 from pipelines.common.names import counted, listing
 from pipelines.config.config import Config
@@ -50,7 +51,7 @@ def statuses(config: Config, pipelines: list[str]) -> list[TableStatus]:
     ledgers = by_ledger(config, whole_groups(config, pipelines))
     with ThreadPoolExecutor(max(len(ledgers), 1)) as pool:
         # The context says whether the caller can wait for a database that hangs.
-        reads = [pool.submit(copy_context().run, _read_ledger, config, *ledger) for ledger in ledgers.items()]
+        reads = [pool.submit(copy_context().run, partial(_read_ledger, config, *ledger)) for ledger in ledgers.items()]
         found = {one.pipeline: _with_config(config, one) for read in reads for one in read.result()}
     for name in found.keys() & config.groups:
         found[name] = _group_status(found[name], [found[member] for member in config.members_of(name)])
