@@ -179,3 +179,19 @@ def test_on_the_first_page_a_row_that_fails_does_not_push_another_from_under_the
     assert button.bounding_box() == pytest.approx(place, abs=1)
     page.get_by_role("button", name="Show them").press("Enter")
     expect(page.locator("[data-table]").first).to_have_attribute("data-table", "Zebras")
+
+
+@pytest.mark.slow
+def test_an_update_does_not_lay_the_page_out_for_each_row(live):
+    browser = live.page.context.new_cdp_session(live.page)
+    browser.send("Performance.enable")
+
+    def layouts():
+        return next(
+            one["value"] for one in browser.send("Performance.getMetrics")["metrics"] if one["name"] == "LayoutCount"
+        )
+
+    live.update(rows=[f"row {number}" for number in range(200)])
+    before = layouts()
+    live.update(action="Cancel")
+    assert 0 < layouts() - before < 50

@@ -1,10 +1,10 @@
 // Makes an element equal to a fresh copy of it, but for what the user is pointing at, reading or typing in.
 
-let pointed = null;
+let pointed = null, selectedRange = null;
 addEventListener("pointerover", (event) => (pointed = event.target));
 addEventListener("pointerout", () => (pointed = null));
 
-const isSelected = (node) => !getSelection().isCollapsed && getSelection().getRangeAt(0).intersectsNode(node);
+const isSelected = (node) => Boolean(selectedRange?.intersectsNode(node));
 const isInUse = (node) => node.contains(pointed) || node.contains(document.activeElement) || isSelected(node);
 // Plain text may go from under the pointer, but a control may not.
 const isNeeded = (node) => isSelected(node) || [document.activeElement, pointed?.closest("a, button")].some((one) => one && node.contains(one));
@@ -72,7 +72,7 @@ function isBeingRead(items) {
   return rows.length > 1 && rows[0].getBoundingClientRect().top < 0 && rows.at(-1).getBoundingClientRect().bottom > 0;
 }
 
-// Says whether anything was held back. With `force`, nothing is.
+// Says whether anything was held back. With `force`, nothing is. Call it within `steadily`.
 export function morph(old, fresh, force) {
   if (old.isEqualNode(fresh)) return false;
   if (old.nodeType !== Node.ELEMENT_NODE) {
@@ -105,7 +105,9 @@ function isOnScreen(element) {
 // Makes a change, and keeps what is in use at its place in the window. Where scrolling cannot do that, a margin does.
 export function steadily(change, force) {
   const main = document.querySelector("main"), selection = getSelection();
-  const selected = selection.isCollapsed ? null : selection.anchorNode.parentElement;
+  // Reading the selection lays the page out again, so it is read only once.
+  selectedRange = selection.isCollapsed ? null : selection.getRangeAt(0);
+  const selected = selectedRange?.startContainer.parentElement;
   const used = force ? [] : [pointed?.closest("a, button, tr, li, p, pre"), selected, document.activeElement];
   const anchor = used.find(isOnScreen), top = anchor?.getBoundingClientRect().top;
   const moved = () => (anchor?.isConnected ? Math.round(anchor.getBoundingClientRect().top - top) : 0);
