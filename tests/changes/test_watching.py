@@ -14,7 +14,6 @@ from pipelines.config import CONFIG_VARIABLE
 from pipelines.engines.registry import engine_for
 from pipelines.ledger import ledger_for
 from pipelines.monitoring import log_figures
-from pipelines.monitoring.activity import recent_activity
 from pipelines.monitoring.logs import keep_figures_fresh
 from pipelines.monitoring.status import statuses
 from pipelines.operations.sync.changes.log_names import slot_name
@@ -64,8 +63,8 @@ def test_a_paused_pipeline_alerts_before_the_disk_fills_and_its_slot_does_once_i
     assert (alert["state"], problems(project)) == ("unused slot", ["unused slot"])
     assert f"tablesync slots remove {name}" in alert["text"]
     assert f"replication slot {name}" in tablesync(project.folder, "slots", "remove", "orders").out
-    [removal] = recent_activity(project.loaded(), None, 1).entries
-    assert (removal.action, removal.detail) == ("slots remove", f"{name} in erp")
+    recorded = project.destination.run("SELECT pipeline, detail FROM tablesync_activity WHERE action = 'slots remove'")
+    assert recorded == [("orders", f"{name} in erp")]
     assert (slots(project), project.source.run("SELECT * FROM pg_publication")) == ([], [])
     assert (problems(project), states(alerts())) == ([], ["well"])
 
