@@ -76,6 +76,7 @@ def test_pages_run_through_every_ledger_once_and_one_that_is_down_hides_only_its
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_each_file_in_the_inbox_says_why_it_waits(site, client):
     feed(site, readyMarker=".done")
     site.change(feeds={"slow": {"pattern": "*slow*", "settleSeconds": 600, "destination": {"table": "slow"}}})
@@ -198,6 +199,7 @@ def test_a_viewer_sees_a_file_but_neither_its_reason_nor_a_button(site, client):
 
 
 @on_sqlite
+@pytest.mark.slow
 def test_a_retry_does_not_double_the_rows_of_a_correction_unless_the_user_insists(site, client):
     feed(site)
     deliver(site, "prices_a.csv", "1=10 2=x")
@@ -216,6 +218,16 @@ def test_a_retry_does_not_double_the_rows_of_a_correction_unless_the_user_insist
     client.press(force_file=bad.id, confirmed="yes")
     wait_until_it_is("INGESTED")
     assert held(site) == "1=10 1=10 2=20 2=20"
+
+
+@on_sqlite
+def test_an_outage_leads_to_the_file_that_waits(site, client):
+    feed(site, preScripts=["SELECT * FROM missing"])
+    deliver(site, "prices_1.csv", "1=10")
+    [file] = site.files()
+    assert all(f"/file?id={file.id}" in client.get(path).text for path in ("/", "/table?name=prices"))
+    buttons = re.findall(r'<button form="actions" name="(\w+)"', client.get(f"/file?id={file.id}").text)
+    assert buttons == ["sync", "skip_file"]
 
 
 @on_sqlite
