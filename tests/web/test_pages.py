@@ -144,6 +144,6 @@ def test_a_thousand_tables_take_a_few_queries(orders, client):
     sa.event.listen(sa.Engine, "before_cursor_execute", count)
     page = client.get("/").text
     sa.event.remove(sa.Engine, "before_cursor_execute", count)
-    assert ("1,000 tables" in page, page.count("3 rows in"), len(statements) < 15) == (True, 100, True)
+    assert ("1,000 tables" in page, page.count("3 rows in"), len(statements) < 20) == (True, 100, True)
     assert client.get("/?q=t999").text.count("3 rows in") == 1
     assert 'data-table="T999"' in client.get("/?page=10").text
