@@ -56,7 +56,8 @@ def test_the_buttons_of_a_member_say_when_they_act_on_the_group(sales, client):
     assert buttons(client.get("/table?name=lines").text) == [("lines", "Cancel group"), ("lines", "Pause group")]
     page = client.press(cancel="lines")
     assert "lines is in a group, so sales (all 2 tables) is stopped." in page
-    assert [label for _, label in buttons(page)] == ["Retry group", "Sync alone", "Verify", "Pause group"]
+    labels = [label for _, label in buttons(page)]
+    assert labels == ["Retry group", "Sync alone", "Verify", "Pause group", "Full load…", "Repair…"]
     assert "sales: incremental started" in client.press(retry="lines")
     wait_for(lambda: statuses(config, ["sales"])[0].state == "succeeded", "the retry")
     assert ("lines", "Resume group") in buttons(client.press(pause="lines"))
