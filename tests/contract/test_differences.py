@@ -41,6 +41,7 @@ def test_a_repair_records_each_row_as_it_was_before(project, destination):
     assert recorded(project) == []
 
 
+@pytest.mark.slow
 def test_composite_keys_with_nulls_and_doubled_keys(project, destination):
     destination.run("CREATE TABLE orders (a integer, b text, status text)")
     rows = [(1, None, "one"), (1, "x", "two"), (None, None, "three")]
@@ -68,6 +69,7 @@ def test_a_table_with_no_key_lists_whole_rows(project, destination):
     ]
 
 
+@pytest.mark.slow
 def test_pending_rows_follow_the_wrong_ones_and_unfit_rows_have_their_reason(project, source, destination):
     destination.run("CREATE TABLE orders (id integer PRIMARY KEY, status varchar(3), changed timestamp)")
     loaded(
@@ -113,6 +115,7 @@ def test_a_clear_value_in_the_table_stays_out_of_the_ledger(project, destination
     assert "secret" not in str(stored)
 
 
+@pytest.mark.slow
 def test_only_the_last_verifies_keep_their_rows_and_a_pruned_run_takes_its_rows_along(project, destination):
     loaded(project)
     insert(destination, [(77, "stray")])

@@ -109,6 +109,7 @@ def test_a_run_with_no_recorded_rows_shows_its_samples(damaged, client):
     assert len(lines_of(client.get(f"{address}&format=csv&kind=different").data)) == 11
 
 
+@pytest.mark.slow
 def test_a_groups_run_lists_the_rows_of_each_member(damaged, client):
     damaged.pipeline("Second", query="SELECT * FROM orders", destination={"table": "second"})
     damaged.change(groups={"both": {"pipelines": ["Orders", "Second"]}})
