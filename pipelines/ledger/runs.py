@@ -263,6 +263,12 @@ class Runs(Repository):
         found = [run for page in pages(ids) for run in self._where(runs.c.id.in_(page))]
         return self.with_members(sorted(found, key=lambda run: run.started_at, reverse=True), only_ended=True)
 
+    def that_have_run(self, pipelines: Collection[str]) -> set[str]:
+        """Gives those of the pipelines that have a run which has ended."""
+        ended = sa.select(runs.c.pipeline).where(runs.c.status != Status.RUNNING).distinct()
+        queries = [ended.where(runs.c.pipeline.in_(page)) for page in pages(pipelines)]
+        return {name for query in queries for name in self._sql.execute(query).scalars()}
+
     def briefs(self, ids: Collection[str]) -> list[Run]:
         """Does as `these` does, but leaves out the requests and the plans."""
         return self.with_members(self._briefs(runs.c.id, ids), only_ended=True)

@@ -177,7 +177,7 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
     slots = tx.ledger.states.every_slot()
     rejects = tx.ledger.rejects.count_open()
     now = tx.ledger.now()
-    summaries = {name: RunSummary.of(tx.ledger.runs, state, owners[name]) for name, state in states.items()}
+    summaries = _summaries(tx, states, owners)
     ended = {run.id: run for run in tx.ledger.runs.briefs({one for past in summaries.values() for one in past.run_ids})}
     stopped = {run.parent_id for run in ended.values() if run.parent_id and run.error}
     ended |= {run.id: run for run in tx.ledger.runs.briefs(stopped - ended.keys())}
@@ -216,6 +216,16 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
         )
         found.append(status)
     return found
+
+
+def _summaries(tx: Transaction, states: dict[str, PipelineState], owners: dict[str, Owner]) -> dict[str, RunSummary]:
+    """A summary that is not stored takes queries of its own, which entries that have never run are spared."""
+    not_stored = {name for name, state in states.items() if state.summary is None}
+    never_run = not_stored - tx.ledger.runs.that_have_run(not_stored)
+    return {
+        name: RunSummary() if name in never_run else RunSummary.of(tx.ledger.runs, state, owners[name])
+        for name, state in states.items()
+    }
 
 
 def _waiting_files(tx: Transaction, feed: str, last_run: Run | None) -> tuple[File, ...]:

@@ -177,6 +177,7 @@ def test_the_number_of_queries_does_not_grow_with_the_tables(site, client):
         names = [f"{group}{number}" for number in range(size)]
         for name in names:
             site.pipeline(name, tags=[name])
+            site.pipeline(f"never_loaded_{name}")
         site.change(groups={group: {"pipelines": names[1:]}})
         for name in (group, names[0]):
             site.sync(name=name)
