@@ -34,7 +34,16 @@ from pipelines.operations.logs import slots_in
 _TIMEOUT_SECONDS = 10
 # How long a process has to send an alert that it has claimed. After that, the alert is tried again.
 _CLAIM_LEASE = timedelta(seconds=30)
-_ALERTED = (ProblemKind.FAILING, ProblemKind.STALE, ProblemKind.STALLED, ProblemKind.INCOMPLETE, ProblemKind.HOOK)
+# These kinds raise an alert. Each has the words that follow a table's name in the headline.
+_ALERTED: dict[str, str] = {
+    ProblemKind.FAILING: "is failing",
+    ProblemKind.STALE: "is stale",
+    ProblemKind.STALLED: "is stalled",
+    ProblemKind.INCOMPLETE: "is incomplete",
+    ProblemKind.DIFFERS: "differs from its source",
+    ProblemKind.UNCHECKED: "could not be checked",
+    ProblemKind.HOOK: "has a failed hook",
+}
 
 # Stores the state under a name, and gives the one that it replaces.
 Swap = Callable[[str, str], str | None]
@@ -62,7 +71,8 @@ class Alert:
 
     @property
     def headline(self) -> str:
-        change = "has recovered" if self.state == HEALTHY else f"is {self.state}"
+        phrases = [_ALERTED.get(kind, f"is {kind}") for kind in self.state.split(" and ")]
+        change = "has recovered" if self.state == HEALTHY else " and ".join(phrases).replace(" and is ", " and ")
         if self.schema_changes:
             change = "has a source whose columns changed"
         if self.slot_of:

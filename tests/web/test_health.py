@@ -106,6 +106,27 @@ def test_each_change_of_state_is_sent_once_however_many_processes_check(orders, 
 
 
 @on_sqlite
+def test_a_verify_that_finds_damage_or_cannot_run_is_alerted(orders, web):
+    hook = web(lambda _: "")
+    orders.change(alerts={"webhook": hook.url})
+    orders.sync()
+    orders.database.run("DELETE FROM copy WHERE id = 1")
+    orders.sync("verify")
+    send_alerts(orders.loaded())
+    orders.sync("repair")
+    send_alerts(orders.loaded())
+    orders.source.run("ALTER TABLE orders RENAME TO lost_orders")
+    orders.failure("verify")
+    send_alerts(orders.loaded())
+    assert [json.loads(request.body)["text"].splitlines()[0] for request in hook.requests] == [
+        "tablesync: Orders differs from its source.",
+        "tablesync: Orders has recovered.",
+        "tablesync: Orders could not be checked.",
+    ]
+    assert states(hook) == ["differs", "well", "could not be checked"]
+
+
+@on_sqlite
 def test_an_alert_that_did_not_arrive_is_sent_again_once_its_claim_has_expired(orders, web, caplog):
     answers = iter([(500, {}, ""), ""])
     hook = web(lambda _: next(answers))
