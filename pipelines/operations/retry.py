@@ -153,17 +153,23 @@ def request_to_repeat(config: Config, pipeline: str, run: Run) -> Request:
     request = _same_request(config, pipeline, run)
     with ledger_of(config, pipeline).reading() as tx:
         is_overtaken = any(tx.ledger.runs.published_since(one.destination, run.started_at) for one in run.table_runs)
+        loaded = tx.ledger.runs.latest(owner_of(config, tx.destination, pipeline), Status.SUCCEEDED)
     if not is_overtaken:
         return request
-    # --force was given for the table as it was then, and the old plan has set the other fields.
+    # The old plan has set these fields.
     min_date = None if request.beside_backfill else request.min_date
-    fresh = replace(request, force=False, catch_up=None, recreates=False, beside_backfill=False, min_date=min_date)
+    fresh = replace(request, catch_up=None, recreates=False, beside_backfill=False, min_date=min_date)
+    is_load_of_one_table = not run.is_group and run.mode not in list(CheckMode)
+    if is_load_of_one_table and not (loaded and loaded.started_at > run.started_at):
+        # Only a repair or another pipeline has written to the table, so this load is still the pipeline's newest.
+        return fresh
     if _may_undo_newer_rows(config, fresh):
         raise UsageError(
             f"{pipeline} has been loaded since run {run.id}, whose dates or parameters could undo or repeat newer "
             f"rows. If you want that load all the same, run `{_command_of(request)}`."
         )
-    return fresh
+    # --force was given for the table as it was then.
+    return replace(fresh, force=False)
 
 
 def _may_undo_newer_rows(config: Config, request: Request) -> bool:
