@@ -21,6 +21,8 @@ from pipelines.runs.owners import config_id
 # Clocks that agree this well are taken to be right.
 CLOCK_TOLERANCE = timedelta(seconds=5)
 
+_WHICH_DATE = "DATE is the time up to which the table has every change, as in 2026-01-31T18:00."
+
 
 @dataclass(frozen=True)
 class Completeness:
@@ -145,7 +147,7 @@ def reload_advice(name: str, pipeline: PipelineConfig) -> str:
     reload = f"Run `{command('sync', name, '--mode mass')}`"
     if not mass_rewrites_rows(pipeline):
         reload = f"Empty the table and run `{command('sync', name)}`"
-    return f"{reload}, or `{command('baseline', name, '--at DATE')}` if its rows are right."
+    return f"{reload}, or `{command('baseline', name, '--at DATE')}` if its rows are right. {_WHICH_DATE}"
 
 
 def leaves_no_old_value(mode: LoadConfig, destination: DestinationConfig) -> bool:
@@ -181,7 +183,7 @@ def advice(name: str, entry: Entry, found: Completeness) -> str:
     if protection_changes(found.changed):
         return protection_advice(name, entry)
     if not isinstance(entry, PipelineConfig):
-        return f"Restore its rows, then run `{command('baseline', name, '--at DATE')}`."
+        return f"Restore its rows, then run `{command('baseline', name, '--at DATE')}`. {_WHICH_DATE}"
     if load_that_completes(entry, found) is SyncMode.INCREMENTAL:
         return f"The next sync loads it again. To do that now, run `{command('sync', name)}`."
     return reload_advice(name, entry)
