@@ -50,9 +50,12 @@ class TableHealth:
 
 def table_health(config: Config, pipelines: list[str] | None = None) -> list[TableHealth]:
     """Takes the names of groups too."""
-    now, wanted = datetime.now(UTC), list(config.entries) if pipelines is None else pipelines
+    wanted = list(config.entries) if pipelines is None else pipelines
+    read = statuses(config, whole_groups(config, wanted))
+    # A schedule that has never started a run is due at the moment of that read, which must not lie ahead.
+    now = datetime.now(UTC)
     found: dict[str, TableHealth] = {}
-    for status in statuses(config, whole_groups(config, wanted)):
+    for status in read:
         if status.members:
             group = _group_health(config, status, now)
             found |= {one.status.pipeline: one for one in (group, *group.members)}

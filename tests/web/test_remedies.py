@@ -333,7 +333,7 @@ def test_without_javascript_a_failed_verify_is_repeated_and_a_repair_asks_first(
         page = context.new_page()
         page.goto(serve(site.path))
         expect(page.locator(".problem")).to_contain_text("Could not be checked.")
-        page.get_by_role("button", name="Verify again").click()
+        page.get_by_role("button", name="Verify").click()
         settle(site)
         page.set_viewport_size({"width": 390, "height": 800})
         page.goto(page.get_by_role("link", name=NAME).evaluate("link => link.href"))
@@ -366,3 +366,31 @@ def test_on_a_phone_a_failed_run_shows_its_chunks_and_retry_repeats_that_run(sit
     settle(site)
     [retry] = history(site.loaded(), [NAME], 1)
     assert (retry.status, Request.of(retry).retry_of, health(site).problems) == ("succeeded", failed.id, [])
+
+
+@on_sqlite
+def test_a_failing_table_has_one_button_for_each_act(site, client):
+    failed_hook(site)
+    while_the_source_is_gone(site)
+    assert re.findall(r'<button form="actions".*?>(.*?)<', client.get("/").text) == ["Sync", "Verify", "Retry"]
+
+
+@on_sqlite
+def test_a_stale_table_whose_schedule_never_started_blames_the_schedule(site):
+    stale(site)
+    site.change(pipelines={NAME: {"schedule": {"hourly": {"every": "01:00:00"}}}})
+    assert "its schedule has not started a run" in health(site).problems[0].message
+
+
+@slow
+@on_sqlite
+def test_the_last_load_is_retried_with_its_parameters_after_a_repair_of_the_table(site):
+    create(site.database, rows=OLD)
+    least, asked = {"least": {"name": ":least", "source": "runtime"}}, {"params": {"least": 1}}
+    site.pipeline(NAME, "SELECT * FROM orders WHERE id >= :least", source={"parameters": least}, destination=COPY)
+    site.succeed(NAME, mode=SyncMode.MASS, **asked)
+    while_the_source_is_gone(site, mode=SyncMode.MASS, **asked)
+    site.database.run("DELETE FROM copy WHERE id = 2")
+    site.succeed(NAME, mode=CheckMode.REPAIR, **asked)
+    tablesync(site.folder, "retry", NAME)
+    assert (rows_of(site.database, "copy"), health(site).problems) == (OLD, [])

@@ -8,9 +8,8 @@ from flask.typing import ResponseReturnValue
 from pipelines.common.redaction import redact
 from pipelines.common.requester import requested_by
 from pipelines.errors import SyncError
-from pipelines.monitoring.remedies import required_parameters
 from tasks.sync import watched_config
-from workers.web.actions import files, tables
+from workers.web.actions import buttons, files, tables
 from workers.web.actions.common import Action
 
 routes = Blueprint("actions", __name__)
@@ -20,13 +19,8 @@ _LONGEST_MESSAGE = 1000
 # A browser takes //host and /\host for another site.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
-
-@routes.app_template_global()
-def needs_parameters(name: str) -> bool:
-    """Says whether a run of the entry needs what no button can pass. The first page asks this for each table."""
-    if "config_of_page" not in g:
-        g.config_of_page = watched_config.current()
-    return bool(required_parameters(g.config_of_page, name))
+for helper in (buttons.remedies_of, buttons.remedy_label, buttons.usual_buttons):
+    routes.add_app_template_global(helper)
 
 
 @routes.post("/actions")
