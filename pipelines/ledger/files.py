@@ -51,6 +51,8 @@ TIME_OF = {
     FileStatus.ARCHIVED: "archived_at",
     **dict.fromkeys(SET_ASIDE, "set_aside_at"),
 }
+# This is in the error of a run that failed for no other cause than its file's content.
+WAS_SET_ASIDE = "The file was set aside."
 # The first half of a fetched file's digest is of its name alone.
 _NAME_DIGITS = 32
 # A file that fails again and again keeps this many of its latest runs.
@@ -113,6 +115,11 @@ class File:
         return f"{self.name} (file {self.id})"
 
     @property
+    def is_given_up(self) -> bool:
+        is_purged_failure = self.status == FileStatus.FAILED and self.purged_at is not None
+        return is_purged_failure or self.status in (FileStatus.SKIPPED, FileStatus.SUPERSEDED)
+
+    @property
     def own_path(self) -> str:
         """Gives a path that no other file has, and keeps the name's extensions."""
         stem, dot, extensions = self.name.rpartition("/")[2].partition(".")
@@ -169,6 +176,10 @@ def _of_run(run_id: str) -> sa.ColumnElement[bool]:
         # Of all that the details hold, only `archive_runs` has ids of runs.
         sa.type_coerce(files.c.details, sa.Text).contains(json.dumps(run_id), autoescape=True),
     )
+
+
+def _still_failed(process: str) -> list[sa.ColumnElement[bool]]:
+    return [files.c.process == process, files.c.status == FileStatus.FAILED, files.c.area.is_not(None)]
 
 
 class FileRegister(Repository):
@@ -277,8 +288,10 @@ class FileRegister(Repository):
 
     def count_failed(self, process: str) -> int:
         """Counts the failed files that nothing has superseded, and that have not been retried, skipped or purged."""
-        failed = (files.c.process == process, files.c.status == FileStatus.FAILED, files.c.area.is_not(None))
-        return self._sql.execute(sa.select(sa.func.count()).where(*failed)).scalar_one()
+        return self._sql.execute(sa.select(sa.func.count()).where(*_still_failed(process))).scalar_one()
+
+    def newest_failed(self, process: str) -> File | None:
+        return next(iter(self._where(*_still_failed(process), limit=1)), None)
 
     def change(self, file: File, status: FileStatus | None = None, **values: Any) -> File:
         """Changes the file only if it still has the status that the caller saw, so no step can happen twice."""

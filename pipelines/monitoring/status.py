@@ -14,7 +14,7 @@ from pipelines.destinations.table_condition import TABLES_PER_PROBE, TableCondit
 from pipelines.engines.catalog import TableName
 from pipelines.errors import LockTimeoutError, SyncError, TransientError
 from pipelines.ledger import Ledger, Transaction, ledger_for
-from pipelines.ledger.files import UNLOADED, File
+from pipelines.ledger.files import UNLOADED, WAS_SET_ASIDE
 from pipelines.ledger.pipeline_state import FULL_LOAD, PipelineState, RunSummary
 from pipelines.ledger.runs import Owner, Run, Stage, Status
 from pipelines.ledger.table_records import TableRecord
@@ -206,15 +206,13 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
             open_rejects=rejects[name, owner.destination],
             last_verify=next((run for run in checks if run.mode != CheckMode.DELETES), None),
             last_deletes=next((run for run in checks if run.mode == CheckMode.DELETES), None),
-            failed_files=tx.ledger.files.count_failed(name) if name in config.feeds else 0,
-            waiting_files=_waiting_files(tx, name, last_run) if name in config.feeds else (),
             summary=past,
             earlier_failures=tuple((run, count) for run, count in failures if run is not last_run),
             group_runs=group_runs if group else {},
             current_hooks=current_hooks.get(name),
             failed_hooks=FailedHooks.of(past) if config.hooks_of(name) else None,
         )
-        found.append(status)
+        found.append(_with_files(tx, status) if name in config.feeds else status)
     return found
 
 
@@ -228,10 +226,19 @@ def _summaries(tx: Transaction, states: dict[str, PipelineState], owners: dict[s
     }
 
 
-def _waiting_files(tx: Transaction, feed: str, last_run: Run | None) -> tuple[File, ...]:
-    if last_run is None or last_run.status == Status.SUCCEEDED:
-        return ()
-    return tuple(sorted(tx.ledger.files.find(feed, UNLOADED), key=lambda file: file.turn))
+def _with_files(tx: Transaction, status: TableStatus) -> TableStatus:
+    """A run that failed only by its file stops counting as a failure once that file is given up and no other waits."""
+    files, feed, run = tx.ledger.files, status.pipeline, status.last_run
+    if failed := files.count_failed(feed):
+        status = replace(status, failed_files=failed, newest_failed_file=files.newest_failed(feed))
+    if run is None or run.status == Status.SUCCEEDED:
+        return status
+    if waiting := files.find(feed, UNLOADED):
+        return replace(status, waiting_files=tuple(sorted(waiting, key=lambda file: file.turn)))
+    set_aside = files.these([run.file_id]) if run.file_id and WAS_SET_ASIDE in (run.error or "") else []
+    if any(file.is_given_up for file in set_aside):
+        return replace(status, summary=replace(status.summary, failures_in_a_row=0))
+    return status
 
 
 def _is_made_good(failure: Run, state: PipelineState, loads: list[Run], now: datetime) -> bool:

@@ -50,6 +50,7 @@ class TableStatus:
     error: str | None = None
     # How many of a feed's files have failed, and have not been superseded, retried, skipped or purged.
     failed_files: int = 0
+    newest_failed_file: File | None = None
     # The files that a feed's last run, which did not succeed, has left waiting. The next in turn comes first.
     waiting_files: tuple[File, ...] = ()
     summary: RunSummary = field(default_factory=RunSummary)

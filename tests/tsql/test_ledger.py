@@ -72,6 +72,10 @@ def keep_files(tx, now):
         files.loaded_last("prices"),
         files.count_failed("prices"),
     )
+    search = "MÜLLER 100%[a]!_* 0123abcd"
+    files.find(text=search, run_id="o_e", limit=5), files.counts(search, "one"), files.newest_failed("prices")
+    files.least_id(), files.run_ids(file), files.open_rejects(["one"]), files.named("prices", "a.csv")
+    tx.ledger.activity.of_file("prices", "a")
     files.relocate(file, FileStatus.READY_FOR_INGESTION, "data"), files.record_ingested(run, 1), files.record_load(run)
     files.finish_move(*files.pending_moves("prices", 1)), files.remove(file), tx.ledger.runs.rival(run)
 

@@ -10,7 +10,7 @@ from pipelines.engines.destination import Access
 from pipelines.errors import BadFileError, ContentError, StorageError, SyncError
 from pipelines.files import storage
 from pipelines.ledger import Transaction
-from pipelines.ledger.files import UNLOADED, File, FileStatus
+from pipelines.ledger.files import UNLOADED, WAS_SET_ASIDE, File, FileStatus
 from pipelines.ledger.jobs import Job, JobKind
 from pipelines.ledger.runs import Run
 from pipelines.operations.file_steps import FileOperation, move_watermark, report, warn
@@ -107,7 +107,7 @@ class Ingest(FileOperation):
         if not (reason.startswith(file.name) or f" {file.name}, " in reason):
             reason = f"{file.name}: {reason}"
         tx.ledger.files.relocate(file, FileStatus.FAILED, Area.FAILED, reason=reason, run_id=run.id)
-        skip_to_finish(tx, run, f"{reason} The file was set aside.")
+        skip_to_finish(tx, run, f"{reason} {WAS_SET_ASIDE}")
         return True
 
     def make_moves(self, attempt: Attempt) -> None:
