@@ -8,6 +8,7 @@ from pipelines.common.names import command, counted, listing
 from pipelines.config.config import Config
 from pipelines.config.modes import CheckMode, SyncMode
 from pipelines.config.schedule import ScheduleConfig
+from pipelines.ledger.files import File
 from pipelines.ledger.pipeline_state import FULL_LOAD
 from pipelines.ledger.runs import Run, Status
 from pipelines.monitoring.problems import Evidence, EvidenceKind, Problem, ProblemKind, Remedy, RemedyKind
@@ -187,8 +188,8 @@ def _problems(config: Config, status: TableStatus) -> list[Problem]:
         found.append(_incompleteness(config, status, status.completeness.reason))
     if status.waiting_files and status.last_run and status.last_run.status == Status.CANCELLED:
         found.append(_waiting_files(status, status.last_run, "Its last ingest was cancelled."))
-    if status.failed_files:
-        found.append(_failed_files(config, status))
+    if status.newest_failed_file:
+        found.append(_failed_files(config, status, status.newest_failed_file))
     found += [problem_of_check(config, run) for run in status.failed_checks]
     if limits.max_rejects is not None and status.open_rejects > limits.max_rejects:
         found.append(_rejects(config, name, status.open_rejects))
@@ -266,12 +267,12 @@ def _waiting_files(status: TableStatus, run: Run, message: str) -> Problem:
     return Problem(ProblemKind.FAILING, message, remedy, evidence=evidence, remedies=(Remedy(RemedyKind.SYNC, name),))
 
 
-def _failed_files(config: Config, status: TableStatus) -> Problem:
+def _failed_files(config: Config, status: TableStatus, newest: File) -> Problem:
     name = status.pipeline
     remedy = (
         "`tablesync files --status FAILED` says why. Send a corrected file under the same name, or fix the cause "
-        f"and run `{command('retry', name)}`. `tablesync files supersede FILE --by OTHER` says that another file is "
-        "the correction, and `tablesync files skip FILE` gives a file up."
+        f"and run `{command('retry', name)}`. `tablesync files skip {newest.id}` gives {newest.name} up. If its "
+        f"correction was loaded under another name, run `tablesync files supersede {newest.id} --by THAT_NAME`."
     )
     message = f"{counted(status.failed_files, 'file')} set aside."
     evidence = (Evidence(EvidenceKind.FAILED_FILES, config.process(name)),)

@@ -1,5 +1,7 @@
 """A corrected or later file takes the place of a failed one, and a file that nothing covers stays failed."""
 
+import re
+
 import pytest
 
 from pipelines.errors import UsageError
@@ -153,7 +155,7 @@ def test_the_user_names_a_correction_and_purges_what_it_superseded(site):
     deliver(site, "prices.csv", "1=1 2=x")
     assert "Ingest the correction first" in tablesync(site.folder, "files", "supersede", "*", "--by", "b", code=2).err
     [warning] = deliver(site, "prices.csv", "3=3").warnings
-    assert "files supersede FILE --by" in problems(site)
+    assert re.search(r"files supersede [0-9a-f]{12} --by", problems(site))
     follow(site, warning, "files supersede")
     [old] = tablesync(site.folder, "files", "--status", "SUPERSEDED", "--json").objects
     assert (old["supersededBy"], problems(site)) == (site.files()[1].id, "")

@@ -11,7 +11,19 @@ from pipelines.errors import StorageError
 from pipelines.files.paths import StoragePath
 from pipelines.ledger import ledger_for
 from pipelines.ledger.files import File, new_file_id
-from tests.files.lifecycle import MERGES, archive, arrivals, deliver, export, feed, held, ingested, problems, rows
+from tests.files.lifecycle import (
+    MERGES,
+    archive,
+    arrivals,
+    deliver,
+    export,
+    feed,
+    follow,
+    held,
+    ingested,
+    problems,
+    rows,
+)
 from tests.support.commands import tablesync
 from tests.support.servers import wait_for
 from tests.support.site import on_sqlite
@@ -166,13 +178,59 @@ def test_a_button_that_loses_rows_asks_first_acts_once_and_leaves_the_feed_healt
     assert "This command does the same" in client.press(**form)
     assert site.files() == [good, bad]
     client.press(**form, confirmed="yes")
-    assert "stays unhealthy until one does" in text_of(client, f"/file?id={bad.id}")
-    site.succeed("prices")
     assert (problems(site), site.paths("failed"), held(site)) == ("", [], "1=10")
-    assert "by dashboard" in text_of(client, f"/file?id={bad.id}")
+    assert f"files {action.removesuffix('_file')} by dashboard" in text_of(client, f"/file?id={bad.id}")
     assert "so there is nothing to" in client.press(**form, confirmed="yes")
     assert "so there is nothing to" in client.press(**{action: good.id}, confirmed="yes")
     assert site.files()[0] == good
+
+
+@on_sqlite
+@pytest.mark.slow
+def test_a_feed_stays_unhealthy_while_a_file_waits_or_the_cause_may_remain(site, client):
+    feed(site)
+    deliver(site, "prices_a.csv", "1=x")
+    deliver(site, "prices_b.csv", "2=x")
+    first, last = site.files()
+    follow(site, problems(site), "files skip")
+    assert f"files skip {first.id}` gives prices_a.csv up" in problems(site)
+    tablesync(site.folder, "files", "retry", first.id)
+    assert "prices_a.csv waits" in problems(site)
+    assert "stays unhealthy until one does" in text_of(client, f"/file?id={last.id}")
+    follow(site, problems(site), "files skip")
+    assert problems(site) == ""
+
+    feed(site, preScripts=["SELECT * FROM missing"])
+    deliver(site, "prices_c.csv", "3=30")
+    follow(site, problems(site), "files skip")
+    assert "missing" in problems(site)
+
+    site.put("old.csv", rows("4=40"), "data")
+    tablesync(site.folder, "files", "register", "prices", "old.csv")
+    with ledger_for(site.loaded(), "cache").reading() as tx:
+        changes = [(one.action, one.detail) for one in reversed(tx.ledger.activity.newest(["prices"], 9))]
+    assert (changes[1], changes[-1]) == (("files retry", "prices_a.csv"), ("files register", "1 file in data"))
+
+
+@on_sqlite
+@pytest.mark.slow
+def test_a_correction_under_another_name_leaves_a_healthy_feed_and_no_row_twice(site, serve, page):
+    feed(site)
+    deliver(site, "prices_a.csv", "1=10 2=x")
+    site.put("prices_fixed.csv", rows("1=10 2=20"))
+    page.goto(serve(site.path))
+    page.locator('a[href*="status=FAILED"]').first.click()
+    expect(page.locator(".waiting")).to_contain_text("prices_fixed.csv")
+    page.get_by_role("button", name="Ingest prices").click()
+    wait_for(lambda: arrivals(site) == "FAILED INGESTED", "the correction")
+    wait_for(lambda: not site.database.run("SELECT 1 FROM tablesync_runs WHERE ended_at IS NULL"), "the run's end")
+    page.get_by_role("link", name="prices_a.csv").click()
+    page.get_by_label("Correction").select_option(index=1)
+    page.get_by_role("button", name="Supersede…").click()
+    page.get_by_role("button", name="Supersede it").click()
+    expect(page.locator("[data-state]")).to_have_text("healthy")
+    assert (arrivals(site), held(site)) == ("SUPERSEDED INGESTED", "1=10 2=20")
+    assert "prices_a.csv by prices_fixed.csv" in tablesync(site.folder, "activity").out
 
 
 @on_sqlite
