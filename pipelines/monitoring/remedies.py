@@ -62,6 +62,7 @@ def problem_of_check(config: Config, run: Run) -> Problem:
         advice, remedies = _check_again(config, run)
     else:
         kind, evidence = ProblemKind.DIFFERS, (Evidence(EvidenceKind.DIFFERENCES, run.id),)
+        message = f"Its last {message}"
         advice, remedies = fix_for_differences(config, run)
     return Problem(kind, message, advice, run.is_group, evidence, remedies)
 

@@ -108,6 +108,8 @@ class TableStatus:
 
     @property
     def has_failed_verify(self) -> bool:
+        if self.members:
+            return any(member.has_failed_verify for member in self.members)
         return self.last_verify is not None and self.whole_run(self.last_verify).id in {
             run.id for run in self.failed_checks
         }

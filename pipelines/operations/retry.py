@@ -77,6 +77,9 @@ def retry_request(config: Config, pipeline: str, *, local: bool) -> Request:
             backfill = tx.ledger.states.get(owner.pipeline, owner.destination).backfill
             if pipeline in config.groups and (last is None or last.status == Status.SUCCEEDED):
                 last = _failure_of_members(config, tx, pipeline) or last
+            if last is None and pipeline in config.pipelines and (former := _failure_on_former_table(tx, owner)):
+                # Its chunks, and what it had planned, were for that table.
+                return replace(_without_plan(_same_request(config, pipeline, former)), retry_of=None)
     if backfill and (period := _next_period(config, pipeline, backfill, last, local=local)):
         return period
     return _repeating(config, pipeline, last, local=local)
@@ -156,9 +159,7 @@ def request_to_repeat(config: Config, pipeline: str, run: Run) -> Request:
         loaded = tx.ledger.runs.latest(owner_of(config, tx.destination, pipeline), Status.SUCCEEDED)
     if not is_overtaken:
         return request
-    # The old plan has set these fields.
-    min_date = None if request.beside_backfill else request.min_date
-    fresh = replace(request, catch_up=None, recreates=False, beside_backfill=False, min_date=min_date)
+    fresh = _without_plan(request)
     is_load_of_one_table = not run.is_group and run.mode not in list(CheckMode)
     if is_load_of_one_table and not (loaded and loaded.started_at > run.started_at):
         # Only a repair or another pipeline has written to the table, so this load is still the pipeline's newest.
@@ -170,6 +171,12 @@ def request_to_repeat(config: Config, pipeline: str, run: Run) -> Request:
         )
     # --force was given for the table as it was then.
     return replace(fresh, force=False)
+
+
+def _without_plan(request: Request) -> Request:
+    """Clears the fields that the plan of the earlier run has set."""
+    min_date = None if request.beside_backfill else request.min_date
+    return replace(request, catch_up=None, recreates=False, beside_backfill=False, min_date=min_date)
 
 
 def _may_undo_newer_rows(config: Config, request: Request) -> bool:
@@ -239,6 +246,14 @@ def _run_to_retry(tx: Transaction, owner: Owner) -> Run | None:
     # A full load does the work of the others too, and its key sorts first.
     failed = [*(past.failing[kind][0] for kind in sorted(past.failing)), *filter(None, [past.failed_load])]
     return next(filter(None, map(tx.ledger.runs.get, failed)), last)
+
+
+def _failure_on_former_table(tx: Transaction, owner: Owner) -> Run | None:
+    """The fix for a failed load may have been to correct `destination.table`."""
+    last = tx.ledger.runs.latest(owner._replace(destination=None), Status.SUCCEEDED, Status.FAILED, Status.CANCELLED)
+    if last is None or last.status == Status.SUCCEEDED or last.parent_id or last.cause == Cause.BACKFILL:
+        return None
+    return last if owner.has_had(last) else None
 
 
 def _failure_of_members(config: Config, tx: Transaction, group: str) -> Run | None:

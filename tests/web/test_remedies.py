@@ -373,6 +373,9 @@ def test_a_failing_table_has_one_button_for_each_act(site, client):
     failed_hook(site)
     while_the_source_is_gone(site)
     assert re.findall(r'<button form="actions".*?>(.*?)<', client.get("/").text) == ["Sync", "Verify", "Retry"]
+    config = site.loaded()
+    submit_run(config, spec_for(config, Request(NAME)), local=True)
+    assert re.findall(r'<button form="actions".*?>(.*?)<', client.get("/").text) == ["Cancel"]
 
 
 @on_sqlite
@@ -392,5 +395,15 @@ def test_the_last_load_is_retried_with_its_parameters_after_a_repair_of_the_tabl
     while_the_source_is_gone(site, mode=SyncMode.MASS, **asked)
     site.database.run("DELETE FROM copy WHERE id = 2")
     site.succeed(NAME, mode=CheckMode.REPAIR, **asked)
+    tablesync(site.folder, "retry", NAME)
+    assert (rows_of(site.database, "copy"), health(site).problems) == (OLD, [])
+
+
+@on_sqlite
+def test_a_failed_load_is_retried_after_the_name_of_its_table_is_corrected(site):
+    create(site.database, rows=OLD)
+    site.pipeline(NAME, destination={"table": "cpoy"})
+    while_the_source_is_gone(site, mode=SyncMode.MASS)
+    site.pipeline(NAME, destination=COPY)
     tablesync(site.folder, "retry", NAME)
     assert (rows_of(site.database, "copy"), health(site).problems) == (OLD, [])

@@ -19,7 +19,7 @@ _LONGEST_MESSAGE = 1000
 # A browser takes //host and /\host for another site.
 _OWN_PAGE = re.compile(r"/(?![/\\])[!-~]*")
 
-for helper in (buttons.remedies_of, buttons.remedy_label, buttons.usual_buttons):
+for helper in (buttons.next_steps, buttons.remedies_of, buttons.remedy_label, buttons.usual_buttons):
     routes.add_app_template_global(helper)
 
 

@@ -1,6 +1,7 @@
 """Which buttons a table has, and what they are called. One act has one button and one name."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from flask import g
 
@@ -8,6 +9,7 @@ from pipelines.config.config import Config
 from pipelines.monitoring.problems import Problem, Remedy, RemedyKind
 from pipelines.monitoring.remedies import required_parameters
 from pipelines.monitoring.table_status import TableStatus
+from pipelines.runs.request import Cause
 from tasks.sync import watched_config
 
 _LABELS: dict[str, str] = {
@@ -34,6 +36,18 @@ def remedies_of(problems: Sequence[Problem]) -> list[Remedy]:
     return [remedy for problem in problems for remedy in problem.remedies]
 
 
+def next_steps(problems: Sequence[Problem], status: TableStatus) -> list[Problem]:
+    """Leaves each link and remedy with the first problem that has it. A run under way can only be cancelled."""
+    is_busy = status.current is not None and not status.current.stalled
+    shown: list[Problem] = []
+    for problem in problems:
+        linked, offered = [one for earlier in shown for one in earlier.evidence], remedies_of(shown)
+        possible = [one for one in problem.remedies if not is_busy or one.kind is RemedyKind.CANCEL]
+        evidence = tuple(one for one in problem.evidence if one not in linked)
+        shown.append(replace(problem, evidence=evidence, remedies=tuple(one for one in possible if one not in offered)))
+    return shown
+
+
 def remedy_label(remedy: Remedy, shown_for: str | None = None) -> str:
     """On the page of the member `shown_for`, it says if the remedy acts on the whole group."""
     config = _config()
@@ -54,16 +68,12 @@ def usual_buttons(
 ) -> list[tuple[str, str]]:
     """Gives each action with its label, but for those that `problems` offer. Only a table's page has `rare` ones."""
     offered = remedies_of(problems)
-    # These retry what has failed too.
-    is_retry_offered = any(one.kind in (RemedyKind.RETRY, RemedyKind.BACKFILL) for one in offered)
 
     def shown(remedies: Sequence[Remedy]) -> list[tuple[str, str]]:
         return [
             (one.kind, remedy_label(one, status.pipeline))
             for one in remedies
-            if one not in offered
-            and not (one.kind is RemedyKind.RETRY and is_retry_offered)
-            and not (under_group and one.target == status.group)
+            if one not in offered and not (under_group and one.target == status.group)
         ]
 
     is_idle = not (status.current or status.error or required_parameters(_config(), status.pipeline))
@@ -81,7 +91,8 @@ def _cancel_or_retry(status: TableStatus) -> list[Remedy]:
     if status.current:
         return [Remedy(RemedyKind.CANCEL, whole if status.current.group else status.pipeline)]
     run = status.run_to_retry
-    if status.error or not (run or status.failed_files):
+    # A backfill has a button of its own.
+    if status.error or not (run or status.failed_files) or (run and run.cause == Cause.BACKFILL):
         return []
     return [Remedy(RemedyKind.RETRY, whole if run and run.is_group else status.pipeline)]
 

@@ -57,8 +57,9 @@ def _cancel(config: Config, name: str) -> str:
     stopped = control.cancel(config, name)
     if any(run.is_group for run in stopped):
         return f"{whole_group(config, name)} is stopped."
-    is_given_up = control.give_up_backfill(config, name)
-    return f"{name}: cancelled." if stopped or is_given_up else f"{name} has no run to cancel."
+    if control.give_up_backfill(config, name) and not stopped:
+        return f"{name}: its backfill is given up. The periods that it has loaded stay."
+    return f"{name}: cancelled." if stopped else f"{name} has no run to cancel."
 
 
 def _pause(config: Config, name: str, paused: bool) -> str:
