@@ -183,9 +183,9 @@ def _still_failed(process: str) -> list[sa.ColumnElement[bool]]:
 
 
 class FileRegister(Repository):
-    def _where(self, *conditions: sa.ColumnElement[bool], limit: int | None = None) -> list[File]:
+    def _where(self, *conditions: sa.ColumnElement[bool], limit: int | None = None, offset: int = 0) -> list[File]:
         order = (files.c.received_at.desc(), files.c.name.desc(), files.c.id)
-        query = sa.select(files).where(*conditions).order_by(*order).limit(limit)
+        query = sa.select(files).where(*conditions).order_by(*order).limit(limit).offset(offset or None)
         return [File(**row) for row in self._sql.execute(query).mappings()]
 
     def add(self, file: File) -> File:
@@ -208,6 +208,7 @@ class FileRegister(Repository):
         run_id: str | None = None,
         since: datetime | None = None,
         limit: int | None = None,
+        offset: int = 0,
     ) -> list[File]:
         """Gives the newest files first."""
         conditions = _matching(text, run_id)
@@ -217,7 +218,7 @@ class FileRegister(Repository):
             conditions.append(files.c.status.in_(statuses))
         if since:
             conditions.append(files.c.received_at >= since)
-        return self._where(*conditions, limit=limit)
+        return self._where(*conditions, limit=limit, offset=offset)
 
     def counts(self, text: str = "", run_id: str | None = None) -> Counter[tuple[str, str]]:
         """Counts by process and status."""

@@ -55,6 +55,8 @@ def register(site, names, process="prices", connection="cache"):
 
 def test_a_search_finds_parts_in_any_case_and_takes_no_character_for_a_wildcard_of_sql(site, client):
     feed(site)
+    register(site, [f"f{number:03}" for number in range(102)], "many")
+    assert listed(client, "process=many&page=2") == ["f001", "f000"]
     register(site, ["MÜLLER_1.csv", "müller-1.csv", "100%[a]!.csv", "other.csv"])
     other = file_named(site, "other.csv")
     for query, names in {

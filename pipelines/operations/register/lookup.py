@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from datetime import datetime
+from functools import partial
 from itertools import islice
 
 from pipelines.config.config import Config
@@ -119,10 +120,13 @@ class FileSearch:
     def files(self, start: int, end: int) -> list[tuple[File, Run | None]]:
         """Gives a slice of the files, newest first, each with its ingest or export unless that has been pruned."""
         wanted, lists = self.wanted, []
+        # The lists of several ledgers must be merged from their beginnings.
+        offset = start if len(self.ledgers) == 1 else 0
+        start, end = start - offset, end - offset
         for ledger in self.ledgers:
             with ledger.reading() as tx:
-                find = tx.ledger.files.find
-                lists.append(find(wanted.process, wanted.statuses, text=wanted.text, run_id=wanted.run_id, limit=end))
+                find = partial(tx.ledger.files.find, text=wanted.text, run_id=wanted.run_id)
+                lists.append(find(wanted.process, wanted.statuses, limit=end, offset=offset))
         shown = list(islice(heapq.merge(*lists, key=lambda file: file.received_at, reverse=True), start, end))
         runs: dict[str | None, Run] = {}
         for ledger in self.ledgers:
