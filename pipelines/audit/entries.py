@@ -10,6 +10,7 @@ from pipelines.audit.report import ReportedEvent
 from pipelines.config.modes import CheckMode
 from pipelines.destinations.changes import EventType, Reason
 from pipelines.ledger.events import Values
+from pipelines.ledger.schema import LONGEST_NAME
 
 _CLOSINGS = (EventType.CLOSED, EventType.IMPLICITLY_CLOSED)
 _REASONS: dict[str | None, str] = {
@@ -37,6 +38,10 @@ class TableRules:
 
     def identity(self, event: ReportedEvent) -> tuple[str | None, ...]:
         return tuple(value for name, value in event.key.items() if name != self.start)
+
+    def holder(self, row: Values) -> str:
+        """Gives the key that a version is filed under."""
+        return ",".join(row.get(name) or "" for name in self.filed_by)[:LONGEST_NAME]
 
     def first_day(self, row: Values) -> date | None:
         return words.as_date(row.get(self.start)) if self.start else None
@@ -110,8 +115,9 @@ def _one_per_difference(subject: str, events: Sequence[ReportedEvent]) -> list[E
 class Subject:
     """Follows one row, or all versions of one thing, through its loads. Give it each load in turn."""
 
-    def __init__(self, rules: TableRules, first: ReportedEvent) -> None:
-        self._rules = rules
+    def __init__(self, rules: TableRules, first: ReportedEvent, key: str | None) -> None:
+        """`key` says whose history is told. The events may include those of versions that others have had."""
+        self._rules, self._key, self._entity = rules, key, words.name(first.of.entity)
         self._name = f"{words.capital(rules.title)} {' / '.join(map(words.value, rules.identity(first)))}".strip()
         self._untold = {*first.of.key_columns, rules.end, *rules.bookkeeping}
         self._versions: dict[date, Values] = {}
@@ -135,6 +141,7 @@ class Subject:
             if whole := next((other for other in entries if self._is_part_of(entry, other)), None):
                 whole.events += entry.events
                 entries.remove(entry)
+        entries = list(filter(self._concerns_key, entries))
         entries.sort(key=lambda entry: (entry.applies_from or date.min, entry.kind == EventType.FIXED))
         for entry in entries:
             entry.text = words.sentence(self._tell(entry))
@@ -142,6 +149,32 @@ class Subject:
                 entry.why.append(_REASONS[Reason.REPAIR])
             entry.why += filter(None, map(_remark, entry.events))
         return entries
+
+    def _previous(self, start: date) -> Values | None:
+        before = max((day for day in self._versions if day < start), default=None)
+        return self._versions[before] if before else None
+
+    def _ended_earlier(self, previous: Values, start: date) -> date | None:
+        """Gives the last day of the previous version, if a gap follows it."""
+        ended = self._rules.last_day(previous)
+        return ended if ended and (start - ended).days > 1 else None
+
+    def _is_own(self, entry: Entry) -> bool:
+        return any(one.event.entity_key == self._key for one in entry.events)
+
+    def _concerns_key(self, entry: Entry) -> bool:
+        """Another's version matters only if it takes over from one of this key, or stops doing so."""
+        if self._is_own(entry):
+            return True
+        holder, start = self._rules.holder, entry.applies_from
+        previous = self._previous(start) if start else None
+        if not (start and previous) or holder(previous) != self._key or self._ended_earlier(previous, start):
+            return False
+        return not (entry.old and entry.new) or holder(entry.old) != holder(entry.new)
+
+    def _holder_of(self, row: Values) -> str:
+        holder = self._rules.holder(row)
+        return f"{self._entity} {words.value(holder)}" if holder else f"no {self._entity}"
 
     def _reason(self, entry: Entry) -> str | None:
         return self._origin.reason_for(entry.events[0])
@@ -167,6 +200,8 @@ class Subject:
         was_gone, self._has_left = self._has_left, False
         if not entry.old:
             return self._new_version(entry) if entry.applies_from else self._added(entry, again=was_gone)
+        if entry.applies_from and not self._is_own(entry):
+            return f"passed to {self._holder_of(entry.new)} instead{self._period(entry.new)}"
         if entry.applies_from:
             return self._corrected(entry)
         changes = self._changes(entry.old, entry.new, "changed")
@@ -225,12 +260,17 @@ class Subject:
         self._note_if_backdated(entry, start)
         if any(day > start for day in self._earlier):
             self._note_later_version(entry, start)
-        before = max((day for day in self._versions if day < start), default=None)
-        if before is None:
+        if (previous := self._previous(start)) is None:
             return self._added(entry)
-        previous = self._versions[before]
-        changes, ended = self._changes(previous, row, "changed"), self._rules.last_day(previous)
-        if ended and (start - ended).days > 1:
+        changes, ended = self._changes(previous, row, "changed"), self._ended_earlier(previous, start)
+        if self._rules.holder(previous) != self._rules.holder(row):
+            if entry.events[0].event.entity_key != self._key:
+                return f"passed to {self._holder_of(row)}{self._period(row)}"
+            if ended:
+                return self._added(entry)
+            details = self._details(row)
+            return f"taken over from {self._holder_of(previous)}{details and f',{details}'}{self._period(row)}"
+        if ended:
             entry.why.append(f"It had ended on {words.day(ended)}.")
             return (f"reopened, and {changes}" if changes else "reopened") + self._period(row)
         return (changes or "continues with the same details") + self._period(row)
@@ -272,6 +312,8 @@ class Subject:
         entry.why.append(_REASONS.get(reason, "The reason was not recorded."))
         verbs: dict[str, str] = {EventType.DELETED: "deleted", EventType.IMPLICITLY_CLOSED: "flagged as deleted"}
         verb, details = verbs.get(entry.kind, "removed"), self._details(entry.old)
+        if entry.applies_from and not self._is_own(entry):
+            return f"the move to {self._holder_of(entry.old)} from {words.day(entry.applies_from)} was {verb}"
         if entry.applies_from:
             return f"the version from {words.day(entry.applies_from)}{details and f',{details},'} was {verb}"
         return f"{verb}{details and f',{details}'}"

@@ -2,18 +2,21 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, TypeVar
 
 from pipelines.common import names
 from pipelines.config.config import Config
 from pipelines.destinations.changes import EventType
-from pipelines.errors import UsageError
-from pipelines.ledger import Ledger, ledger_for
+from pipelines.errors import SyncError, UsageError
+from pipelines.ledger import Transaction, ledger_for
 from pipelines.ledger.events import EventSet, StoredEvent, Values
 from pipelines.ledger.schema import LONGEST_NAME
 from pipelines.values.errors import show
+
+T = TypeVar("T")
 
 
 def _shown(value: str | None) -> str:
@@ -77,43 +80,63 @@ class ReportedEvent:
         }
 
 
-def ledgers(config: Config) -> list[Ledger]:
-    return [ledger for connection in config.destinations if (ledger := ledger_for(config, connection)).exists()]
-
-
-def entities(config: Config) -> list[str]:
-    """Lists first the entity that the most tables share, since that is what people look for."""
-    tables: Counter[str] = Counter()
-    for ledger in ledgers(config):
-        with ledger.reading() as tx:
-            tables.update(tx.ledger.events.entities())
-    return sorted(tables, key=lambda entity: (-tables[entity], entity))
-
-
 def _loosely(key: str) -> list[str]:
     """Gives the parts of a key without their letter case, the blanks around them and a number's leading zeros."""
     return [re.sub(r"^0+(?=\d+$)", "", part.strip().lower()) for part in key.split(",")]
 
 
-def similar_keys(config: Config, key: str) -> list[tuple[str, str]]:
-    """Gives the entities and keys that a person might type as this key. It reads every key of the audit trail."""
-    wanted = _loosely(key[:LONGEST_NAME])
-    # Engines differ in the case of other letters, and in the characters that LIKE takes as special.
-    pattern = re.sub(r"[^a-z0-9]+", "%", f",{','.join(wanted)},")
-    found = set()
-    for ledger in ledgers(config):
-        with ledger.reading() as tx:
-            found.update([pair for pair in tx.ledger.events.keys_like(pattern) if _loosely(pair[1]) == wanted])
-    return sorted(found)
+class AuditTrail:
+    """The events of all destinations. One that cannot be read is left out from then on, and `errors` says why."""
+
+    def __init__(self, config: Config) -> None:
+        self.config = config
+        self.errors: dict[str, SyncError] = {}
+
+    @property
+    def gaps(self) -> list[str]:
+        return [f"Any events in {connection} are left out. {error}" for connection, error in self.errors.items()]
+
+    def read(self, query: Callable[[Transaction], Iterable[T]]) -> list[T]:
+        found: list[T] = []
+        for connection in self.config.destinations:
+            try:
+                if connection not in self.errors and (ledger := ledger_for(self.config, connection)).exists():
+                    with ledger.reading() as tx:
+                        found += query(tx)
+            except SyncError as error:
+                self.errors[connection] = error
+        return found
+
+    def entities(self) -> list[str]:
+        """Lists first the entity that the most tables share, since that is what people look for."""
+        tables: Counter[str] = Counter()
+        for entity, count in self.read(lambda tx: tx.ledger.events.entities().items()):
+            tables[entity] += count
+        return sorted(tables, key=lambda entity: (-tables[entity], entity))
+
+    def similar_keys(self, key: str) -> list[tuple[str, str]]:
+        """Gives the entities and keys that a person might type as this key. It reads every key of the audit trail."""
+        wanted = _loosely(key[:LONGEST_NAME])
+        # Engines differ in the case of other letters, and in the characters that LIKE takes as special.
+        pattern = re.sub(r"[^a-z0-9]+", "%", f",{','.join(wanted)},")
+        found = self.read(lambda tx: (one for one in tx.ledger.events.keys_like(pattern) if _loosely(one[1]) == wanted))
+        return sorted(set(found))
+
+    def events(self, entity: str, key: str, limit: int | None = None) -> list[ReportedEvent]:
+        """Gives the newest `limit` events that are filed under exactly this key, oldest first."""
+        stored = self.read(lambda tx: tx.ledger.events.history(entity, key, limit))
+        if not stored and (known := self.entities()) and not self.errors and entity.casefold() not in known:
+            raise UsageError(f'No event is filed under "{entity}". {names.suggest(entity, known)}')
+        # Two connections may reach the same ledger.
+        once = {event: ReportedEvent(of, event) for of, event in stored}
+        found = sorted(once.values(), key=lambda one: one.order)
+        return found[-limit:] if limit else found
 
 
 def events_of(config: Config, entity: str, key: str, limit: int | None = None) -> list[ReportedEvent]:
-    """Gives the newest `limit` events that are filed under exactly this key, oldest first."""
-    found = []
-    for ledger in ledgers(config):
-        with ledger.reading() as tx:
-            found += [ReportedEvent(*pair) for pair in tx.ledger.events.history(entity, key, limit)]
-    if not found and (known := entities(config)) and entity.casefold() not in known:
-        raise UsageError(f'No event is filed under "{entity}". {names.suggest(entity, known)}')
-    found.sort(key=lambda one: one.order)
-    return found[-limit:] if limit else found
+    """Fails unless every destination can be read."""
+    trail = AuditTrail(config)
+    found = trail.events(entity, key, limit)
+    if trail.errors:
+        raise next(iter(trail.errors.values()))
+    return found

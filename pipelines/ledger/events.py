@@ -1,7 +1,8 @@
 """The queries on the audit trail."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
@@ -13,6 +14,8 @@ from pipelines.ledger.repository import Repository, pages
 from pipelines.ledger.schema import LONGEST_NAME, event_sets, events, files
 
 Values = dict[str, str | None]
+# Beyond this many rows, it is quicker to read all events of a table than to match each against every row.
+_MOST_PATTERNS = 100
 _JOINED = event_sets.join(events, events.c.set_id == event_sets.c.id)
 
 
@@ -54,6 +57,13 @@ class StoredEvent:
         return json.loads(self.new_values) if self.new_values else None
 
 
+def _has_value(column: str, value: str | None) -> sa.ColumnElement[bool]:
+    """It may match too much, since engines differ in how they escape JSON, and in what LIKE takes as special."""
+    name, text = (re.sub(r"[^A-Za-z0-9]+", "%", part or "") for part in (column, value))
+    pattern = f'%"{name}":null%' if value is None else f'%"{name}":"{text}"%'
+    return sa.func.coalesce(events.c.new_values, events.c.old_values).like(pattern)
+
+
 class Events(Repository):
     @property
     def table(self) -> TableName:
@@ -84,6 +94,15 @@ class Events(Repository):
         rows = self._sql.execute(joined.order_by(*order).limit(limit))
         # SQL Server takes keys that differ in the blanks at their end as equal.
         return [(EventSet(*row[:width]), StoredEvent(*row[width:])) for row in rows if row.entity_key == key]
+
+    def of_rows(self, like: EventSet, rows: Collection[Values]) -> Iterator[tuple[EventSet, StoredEvent]]:
+        """Gives at least the events that have the values of one of these rows, in the set's table and under any key."""
+        conditions = [event_sets.c.entity == like.entity, event_sets.c.table_name == like.table_name]
+        if len(rows) <= _MOST_PATTERNS:
+            conditions.append(sa.or_(*(sa.and_(*(_has_value(*pair) for pair in row.items())) for row in rows)))
+        width = len(event_sets.c)
+        found = self._sql.execute(sa.select(event_sets, events).select_from(_JOINED).where(*conditions))
+        return ((EventSet(*row[:width]), StoredEvent(*row[width:])) for row in found)
 
     def entities(self) -> dict[str, int]:
         """Counts the tables whose events are filed under each entity."""

@@ -54,6 +54,22 @@ def test_each_kind_of_change_says_what_from_when_and_why(roster):
     assert told(roster.site, 2) == ["Assignment 8: Reopened, from 1 June 2026. It had ended on 31 March 2026."]
 
 
+def test_an_assignment_that_moves_to_another_person_and_back_is_in_both_histories(roster):
+    roster.start()
+    roster.load(2, "C", "20260120", "ASA~7~20260201~~2~5~B1 ASA~7~20260301~~2~5~B2 ASA~77~20260201~~2~5~B1")
+    assert told(roster.site, 1) == ["Assignment 7: Passed to person 2, from 1 February 2026."]
+    assert told(roster.site, 2)[:2] == [
+        "Assignment 7: Taken over from person 1, with org ID 5 and grade B1, from 1 February 2026.",
+        "Assignment 7: Grade changed from B1 to B2, from 1 March 2026.",
+    ]
+    roster.load(3, "C", "20260320", "ASA~7~20260401~~1~5~B2")
+    back = "Assignment 7: Taken over from person 2, with org ID 5 and grade B2, from 1 April 2026."
+    assert told(roster.site, 1) == [back]
+    assert told(roster.site, 2) == ["Assignment 7: Passed to person 1, from 1 April 2026."]
+    events = story_of(roster.site.loaded(), "person", "1").events
+    assert [event.event.entity_key for event, _ in events] == ["1"] * 4
+
+
 @on_sqlite
 def test_a_leaver_who_returns_and_events_with_no_stored_reason(roster):
     roster.start()

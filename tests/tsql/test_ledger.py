@@ -73,7 +73,7 @@ def keep_files(tx, now):
         files.count_failed("prices"),
     )
     search = "MÜLLER 100%[a]!_* 0123abcd"
-    files.find(text=search, run_id="o_e", limit=5), files.counts(search, "one"), files.newest_failed("prices")
+    files.find(text=search, run_id="o_e", limit=5, offset=5), files.counts(search, "one"), files.newest_failed("prices")
     files.least_id(), files.run_ids(file), files.open_rejects(["one"]), files.named("prices", "a.csv")
     tx.ledger.activity.of_file("prices", "a")
     files.relocate(file, FileStatus.READY_FOR_INGESTION, "data"), files.record_ingested(run, 1), files.record_load(run)
@@ -97,6 +97,7 @@ def keep_the_rest(tx, now):
     events.add_set(EventSet(1, "Orders", "one", None, now, 1, "order", "orders", ["id"], "created"))
     events.add([StoredEvent(1, 1, "1", None, "{}")]), events.page(1, 0, 5), events.history("order", "1", 5)
     events.entities(), list(events.keys_like("%1%"))
+    list(events.of_rows(events.history("order", "1", 1)[0][0], [{"id": "1", "part": None}, {"id": "[2]"}]))
     events.registered_files([EventSet(1, "Orders", "one", "a.csv", now, 1, "order", "orders", ["id"], "created")], {})
     (
         tx.ledger.states.of({"Orders": "orders"}),

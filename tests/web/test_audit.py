@@ -76,6 +76,20 @@ def test_the_story_of_files_that_workers_load_from_s3(stack, s3_endpoint, page, 
 
 
 @on_sqlite
+@pytest.mark.slow
+def test_a_destination_that_is_down_hides_only_its_own_events_and_no_ledger_is_told_twice(site, client):
+    Roster(site).start()
+    places = {"again": site.database.url, "down": "sqlite:///down.db"}
+    feeds = {name: {"pattern": f"{name}*", "destination": {"connection": name, "table": name}} for name in places}
+    site.change(connections={name: {"url": url} for name, url in places.items()}, feeds=feeds)
+    (site.folder / "down.db").write_text("This is not a database, but it is long enough to be read as one.")
+    said = client.get("/audit?entity=person&key=2").text
+    assert (said.count("Assignment 8:"), "Any events in down are left out." in said) == (1, True)
+    assert "in the destinations that could be read." in client.get("/audit?entity=down&key=2").text
+    assert tablesync(site.folder, "audit", "person", "2", code=1).out.count("Assignment 8:") == 1
+
+
+@on_sqlite
 def test_a_long_history_is_paged_and_links_only_to_what_exists(site, client):
     roster = Roster(site)
     versions = [f"ASA~7~{1900 + number}0101~~1~5~G{number}" for number in range(102)]

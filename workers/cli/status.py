@@ -213,17 +213,20 @@ def audit(
     as_json: common.JsonOption = False,
 ) -> None:
     story = story_of(load_config(), entity, key)
+    for gap in story.gaps:
+        say(gap)
     if story.notice:
         say(story.notice)
     if story.suggestions:
         say("These keys are similar: " + ", ".join(f'{other} "{key}"' for other, key in story.suggestions) + ".")
     count = _show_events(story, limit) if as_json else _show_story(story, limit)
     common.say_if_limited(count, limit)
+    if story.gaps:
+        raise typer.Exit(Exit.FAILED)
 
 
 def _show_events(story: Story, limit: int) -> int:
-    told = [(event, entry) for load in story.loads for entry in load.entries for event in entry.events]
-    told.sort(key=lambda pair: pair[0].order)
+    told = story.events
     for event, entry in told[-limit:]:
         words = {"subject": entry.subject, "text": entry.text, "why": entry.why, "appliesFrom": entry.applies_from}
         show_json(event.report() | {"entry": words})
