@@ -133,7 +133,8 @@ def _problems_in_use(config: Config, one: MeasuredSlot, health: LogHealth) -> It
         yield Problem(ProblemKind.POSITION_LOST, one.lost, remedy, evidence=evidence, remedies=remedies)
     if figures and (risk := _size_risk(config, slot, figures, is_lost=bool(one.lost))):
         remedy = (
-            f"Run {sync}, and resume or fix its schedule. To free the log at once, at the price of a reload, "
+            f"Run {sync}, and resume or fix its schedule. PostgreSQL frees the log in steps, so that may take several "
+            "runs. To free it at once, at the price of a reload, "
             f"run `{command('slots remove', slot.owner, '--force')}`."
         )
         yield Problem(ProblemKind.LOG_AT_RISK, risk, remedy, evidence=evidence, remedies=remedies)

@@ -100,6 +100,9 @@ class TableStatus:
         found = findings_of(self.last_verify)
         if found is None or self.last_verify.status != Status.SUCCEEDED:
             return "could not be checked"
+        if found.unexplained and not self.has_failed_verify:
+            # A full load, or a repair of a group's member, has followed.
+            return f"{counted(found.unexplained, 'row')} differed"
         if found.unexplained:
             return f"{counted(found.unexplained, 'row')} {'differs' if found.unexplained == 1 else 'differ'}"
         if not found.total:
