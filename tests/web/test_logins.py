@@ -44,11 +44,12 @@ def dashboard(orders, monkeypatch):
 
 
 def test_each_login_has_its_role_and_a_password_may_hold_anything(dashboard, tmp_path):
-    (tmp_path / "viewers").write_text("vera:v,w:x\r\n\nprometheus:p\n")
+    (tmp_path / "viewers").write_text("# Viewers\nvera:v,w:x\r\n\n#gone:g\nprometheus:p\n")
     ask = dashboard(LOGIN="ann:a,bo:b ", OPERATOR_LOGINS="cy:é #\ndi:d", VIEWER_LOGINS=f"${{file:{tmp_path}/viewers}}")
     logins = [("ann", "a,bo:b "), ("cy", "é #"), ("di", "d"), ("vera", "v,w:x"), ("bo", "b "), ("vera", "d"), None]
     assert list(map(ask, logins)) == ["ann, operator", "cy, operator", "di, operator", "vera, viewer", 401, 401, 401]
     assert ask(("prometheus", "p"), path="/metrics") == 200
+    assert [ask((name, "g")) for name in ("gone", "#gone")] == [401, 401]
 
 
 def test_a_viewer_is_refused_every_post_and_each_route_that_is_not_listed(orders, client):
@@ -110,6 +111,7 @@ def test_settings_that_cannot_work_are_refused_without_quoting_a_password(site):
         (SIGN_ON | {"PROXIES": "0.0.0.0/0"}, "anyone claim to be anyone"),
         (SIGN_ON | {"USER_HEADER": "REMOTE_USER"}, "letters, digits and hyphens"),
         ({"VIEWER_LOGINS": "vera:v\nhunter2"}, "Line 2 of TABLESYNC_WEB_VIEWER_LOGINS"),
+        ({"OPERATOR_LOGINS": "#ann:hunter2"}, "has only comments"),
         ({"LOGIN": "ann:hunter2", "VIEWER_LOGINS": "ann:v"}, '2 logins for "ann"'),
     ]:
         with pytest.MonkeyPatch.context() as patch:

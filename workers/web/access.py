@@ -99,11 +99,14 @@ def _secret(variable: str) -> str:
 
 def _logins(variable: str) -> list[str]:
     """Each has a line of its own, because a password may hold a comma."""
-    lines = [line.strip() for line in _secret(variable).split("\n")]
-    for number, line in enumerate(lines, 1):
-        if line and not all(line.partition(":")):
+    lines = enumerate((line.strip() for line in _secret(variable).split("\n")), 1)
+    logins = {number: line for number, line in lines if line and not line.startswith("#")}
+    for number, login in logins.items():
+        if not all(login.partition(":")):
             raise UsageError(f"Line {number} of {variable} should be user:password.")
-    return list(filter(None, lines))
+    if _text(variable) and not logins:
+        raise UsageError(f"{variable} has only comments. Add a login, or unset it.")
+    return list(logins.values())
 
 
 def _network(text: str) -> IPv4Network | IPv6Network:
