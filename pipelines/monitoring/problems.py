@@ -86,8 +86,8 @@ class Problem:
 
     @property
     def may_quote_rows(self) -> bool:
-        """The messages of the other kinds have only counts and names."""
-        return self.kind not in (ProblemKind.STALLED, ProblemKind.DIFFERS, ProblemKind.REJECTS)
+        """The messages of the other kinds have only counts, names, and why a ledger cannot be read."""
+        return self.kind not in (ProblemKind.UNREACHABLE, ProblemKind.STALLED, ProblemKind.DIFFERS, ProblemKind.REJECTS)
 
     @property
     def text(self) -> str:

@@ -10,6 +10,8 @@ from playwright.sync_api import expect
 from pipelines.ledger import deadline
 from tests.support.servers import PostgresServer, wait_for
 from tests.support.site import on_sqlite
+from workers.web.access import Access
+from workers.web.app import create_app
 
 pytestmark = on_sqlite
 
@@ -71,6 +73,9 @@ def test_a_database_that_is_down_is_named_and_its_page_recovers_by_itself(remote
     remote.crash()
     client.get("/")
     assert_only_remote_is_unreadable(client, remote, "refused")
+    viewer = create_app(access=Access(viewers=["vera:v"])).test_client()
+    for path in ("/", "/table?name=Remote", f"/run?id={remote.runs['Remote']}", "/files", "/activity"):
+        assert "refused" in viewer.get(path, auth=("vera", "v")).text, path
     with browser.new_page() as page:
         page.goto(f"{serve(orders.path)}/run?id={remote.runs['Remote']}")
         expect(page.locator("#cause")).to_contain_text("refused")

@@ -13,7 +13,7 @@ from flask.typing import ResponseReturnValue
 from werkzeug.exceptions import HTTPException, InternalServerError
 
 from pipelines.common.redaction import redact
-from pipelines.errors import ConfigError, SyncError, UsageError
+from pipelines.errors import ConfigError, ContentError, SyncError, UsageError
 from pipelines.ledger.deadline import without_hanging
 from tasks.background import Alerter
 from tasks.sync import watched_config
@@ -68,7 +68,10 @@ def _failed(error: SyncError) -> ResponseReturnValue:
         return _error_page("The config is broken", for_operators(message), 503)
     if isinstance(error, UsageError):
         return _error_page("Not found", message, 404)
-    return _error_page("Cannot be read now", for_operators(message), 503)
+    # A viewer's pages read only ledgers, so any other failure is about a database and not about a row.
+    return _error_page(
+        "Cannot be read now", for_operators(message) if isinstance(error, ContentError) else message, 503
+    )
 
 
 def serve(address: str, port: int, access: Access, on_ready: Callable[[], None]) -> None:
