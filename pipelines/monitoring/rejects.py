@@ -16,6 +16,9 @@ from pipelines.ledger.runs import Run
 from pipelines.runs.owners import ledger_of, owners_with_rejects
 from pipelines.values.convert import as_text
 
+# A page that updates itself picks its few rows from so many of each table's newest.
+READ_FOR_PREVIEW = 500
+
 
 class RejectList:
     """Holds the keys and the reasons, as a publish does. The rows themselves are read a few at a time."""
@@ -29,20 +32,20 @@ class RejectList:
         self.rejects = sorted(rejects, key=lambda one: (-times[one.run_id].timestamp(), one.run_id, key_order(one)))
 
     @classmethod
-    def open(cls, config: Config, name: str) -> Self:
-        """Takes the name of a pipeline or of a group."""
+    def open(cls, config: Config, name: str, most: int | None = None) -> Self:
+        """Takes the name of a pipeline or of a group. `most` holds for each table."""
         ledger = ledger_of(config, name)
         if not ledger.exists():
             return cls(ledger, [])
         with ledger.reading() as tx:
             owners = owners_with_rejects(config, tx, name)
-            return cls(ledger, [reject for owner in owners for reject in tx.ledger.rejects.open(owner)])
+            return cls(ledger, [reject for owner in owners for reject in tx.ledger.rejects.open(owner, most)])
 
     @classmethod
-    def of_run(cls, ledger: Ledger, run: Run) -> Self:
+    def of_run(cls, ledger: Ledger, run: Run, most: int | None = None) -> Self:
         tables = [table for table in run.table_runs if table.rows_rejected or table is run]
         with ledger.reading() as tx:
-            return cls(ledger, [reject for table in tables for reject in tx.ledger.rejects.of_run(table.id)])
+            return cls(ledger, [reject for table in tables for reject in tx.ledger.rejects.of_run(table.id, most)])
 
     def matching(self, search: str, column: str = "") -> "RejectList":
         found = RejectList(self._ledger, [one for one in self.rejects if column in ("", one.column_name)])

@@ -14,7 +14,7 @@ from pipelines.destinations.keys import describe_key
 from pipelines.ledger import ledger_for
 from pipelines.ledger.rejects import Reject
 from pipelines.ledger.runs import Run, Status
-from pipelines.monitoring.rejects import RejectList
+from pipelines.monitoring.rejects import READ_FOR_PREVIEW, RejectList
 from pipelines.operations.report import files_report
 from pipelines.operations.report import iso as iso
 from pipelines.operations.report import run_report as run_report
@@ -214,7 +214,7 @@ def with_briefs(config: Config, runs: list[Run]) -> list[Run]:
 
 def open_rejects(config: Config, pipeline: str, limit: int | None) -> list[tuple[Reject, dict[str, str | None]]]:
     """Gives the rejected rows of a pipeline or of a group's members, newest first, each with its values as text."""
-    return list(RejectList.open(config, pipeline).rows(0, limit))
+    return list(RejectList.open(config, pipeline, limit and max(limit, READ_FOR_PREVIEW)).rows(0, limit))
 
 
 def pipelines_with_rejects(config: Config, pipeline: str) -> list[str]:

@@ -12,7 +12,7 @@ from pipelines.ledger.runs import Run
 from pipelines.monitoring import reports
 from pipelines.monitoring.groups import merged_warnings, stands_out, table_lines
 from pipelines.monitoring.progress import progress_of
-from pipelines.monitoring.rejects import RejectList
+from pipelines.monitoring.rejects import READ_FOR_PREVIEW, RejectList
 from pipelines.monitoring.remedies import fix_for_differences
 from pipelines.operations.register.lookup import files_of_run
 from pipelines.operations.sync.plan import Plan
@@ -120,7 +120,7 @@ def run() -> str:
         summary=findings and reports.summary(found),
         findings=findings and list(table_lines(found) if found.is_group else details(findings, found.pipeline)),
         remedies=fix_for_differences(config, found)[1] if is_to_fix else (),
-        rejects=list(RejectList.of_run(ledger, found).rows(0, _REJECTS_SHOWN)),
+        rejects=list(RejectList.of_run(ledger, found, READ_FOR_PREVIEW).rows(0, _REJECTS_SHOWN)),
         trace=trace_id(whole.id),
         entries=config.entries,
     )
