@@ -123,6 +123,10 @@ class LedgerSession(ABC):
         """Does as `fetch` does, and counts the changed rows. A value that is named as a column is written to it."""
         return self.sql.execute(statement, values).rowcount
 
+    def insert_all(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """Each row has a value for every column."""
+        self.sql.execute(sa.insert(table), rows)
+
     def insert_if_absent(self, table: sa.Table, values: Mapping[str, Any]) -> bool:
         try:
             with self.tolerating_duplicate_key():
@@ -198,6 +202,10 @@ class Session(LedgerSession):
     def texts(self, select: str) -> list[str]:
         """Reads one column of text for people to see. Bytes that are no characters come as U+FFFD."""
         return [text for (text,) in self.rows(select)]
+
+    def unless_refused(self) -> AbstractContextManager[None]:
+        """Undoes the block and goes on, if it meets text that the database's encoding cannot hold."""
+        return nullcontext()
 
     def first(self, select: str, arguments: Mapping[str, Any] | None = None) -> tuple[Any, ...] | None:
         return next(iter(self.rows(self.dialect.limited(select, 1), arguments)), None)

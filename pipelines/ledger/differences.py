@@ -14,7 +14,7 @@ from pipelines.ledger.schema import differences, runs
 
 # So many verifies of a table keep their rows, and as many repairs.
 KEPT_RUNS = 3
-_ROWS_PER_STATEMENT = 200
+_ROWS_PER_STATEMENT = 1000
 
 Values = dict[str, str | None]
 
@@ -37,7 +37,7 @@ class DifferingRow:
         """Has a key's parts as messages give them, so that id=5 finds its row."""
         key = [f"{name}={'NULL' if value is None else value}" for name, value in self.key.items()]
         values = filter(None, [*self.source.values(), *self.table.values(), self.note])
-        return "\n".join([", ".join(key), *values]).casefold()
+        return _in_lower_case("\n".join([", ".join(key), *values]))
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class DifferenceFilter:
             self.kind in ("", row.kind)
             and self.column in ("", *row.columns)
             and self.pending in (None, row.pending)
-            and self.search.casefold() in row.search_text
+            and _in_lower_case(self.search) in row.search_text
         )
 
     def conditions(self) -> list[sa.ColumnElement[bool]]:
@@ -63,8 +63,15 @@ class DifferenceFilter:
         if self.pending is not None:
             found.append(differences.c.is_pending == self.pending)
         if self.search:
-            found.append(_contains(differences.c.search_text, self.search.casefold()))
+            found.append(_contains(differences.c.search_text, _in_lower_case(self.search)))
         return found
+
+
+def _in_lower_case(text: str) -> str:
+    """`casefold` gives letters that the database's encoding may lack: it makes a Greek one of the micro sign."""
+    for letter, plain in {"\u0130": "i", "\u03a3": "\u03c3", "\u03c2": "\u03c3"}.items():
+        text = text.replace(letter, plain)
+    return text.lower()
 
 
 def _delimited(columns: Sequence[str]) -> str:
@@ -94,7 +101,7 @@ class DifferingRows(Repository):
                 }
                 for number, row in some
             ]
-            self._sql.execute(sa.insert(differences), stored)
+            self._session.insert_all(differences, stored)
             count += len(some)
         return count
 

@@ -1,9 +1,12 @@
 """Lists the rows that a verify or a repair found to differ, for the page, the command and CSV."""
 
 import json
+import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import zip_longest
 
 from pipelines.common.redaction import redact
 from pipelines.common.spreadsheet import Line
@@ -22,6 +25,7 @@ KINDS = ("missing", "extra", "doubled", "different", "unfit")
 NOT_RECORDED = "(not recorded)"
 _ROWS_PER_READ = 500
 _EVERY_ROW = DifferenceFilter()
+_SEEN_AT_A_GLANCE = 80
 
 
 def comparison_of(config: Config, name: str, run_id: str | None = None) -> tuple[Ledger, Run]:
@@ -81,7 +85,7 @@ class DifferenceList:
         ]
 
     def _limits(self, table: Run, found: Differences) -> tuple[str, ...]:
-        if table.id not in self._samples:
+        if table.id not in self._samples or (found.limits and not found.recorded):
             return found.limits
         pruned = f"only the last {KEPT_RUNS} such runs of a table keep their rows"
         reason = pruned if found.recorded else "this run is from a version that recorded no more"
@@ -133,10 +137,36 @@ class DifferenceList:
             start, note = [pipeline, row.kind, "yes" if row.pending else "no", *key], row.note or ""
             if row.kind == "different":
                 for name in [wanted.column] if wanted.column else row.columns:
-                    yield [*start, name, row.source.get(name, NOT_RECORDED), row.table.get(name, NOT_RECORDED), note]
+                    values = row.source.get(name, NOT_RECORDED), row.table.get(name, NOT_RECORDED)
+                    yield [*start, name, *values, f"{subtle_difference(row, name)} {note}".strip()]
             else:
                 sides = [json.dumps(side, ensure_ascii=False) if side else "" for side in (row.source, row.table)]
                 yield [*start, "".join(row.columns), *sides, note]
+
+
+def subtle_difference(row: DifferingRow, column: str) -> str:
+    """Says where two values differ, if they may look the same."""
+    source, table = row.source.get(column), row.table.get(column)
+    if not (source and table):
+        return ""
+    if source == table:
+        return "They differ in what is not shown: their type, padding or stored bytes, or a part that is cut or hidden."
+    at = next(at for at, (one, other) in enumerate(zip_longest(source, table)) if one != other)
+    characters = source[at : at + 1], table[at : at + 1]
+    may_look_alike = characters[0].isascii() != characters[1].isascii()
+    if not (may_look_alike or _in_a_spreadsheet(source) == _in_a_spreadsheet(table) or at > _SEEN_AT_A_GLANCE):
+        return ""
+    in_source, in_table = (f"U+{ord(one):04X}" if one else "nothing" for one in characters)
+    return f"Character {at + 1:,} is {in_source} in the source, and {in_table} in the table."
+
+
+def _in_a_spreadsheet(value: str) -> str | float:
+    """There, blanks cannot be seen, and 1,000 and 1000.00 are one number."""
+    text = re.sub(r"[\s,]", "", unicodedata.normalize("NFKC", value))
+    try:
+        return float(text)
+    except ValueError:
+        return text
 
 
 def _from_sample(sample: Sample) -> DifferingRow:

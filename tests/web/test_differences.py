@@ -4,14 +4,17 @@ import csv
 import io
 import re
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from playwright.sync_api import expect
 
 from pipelines.common import redaction
 from pipelines.common.spreadsheet import cell
+from pipelines.ledger import rejects
 from tests.contract.writing import create
 from tests.support.commands import tablesync
+from tests.support.project import Project
 from tests.support.servers import wait_for
 from tests.support.site import on_sqlite
 
@@ -59,7 +62,7 @@ def test_a_verify_leads_to_every_differing_row_and_to_its_repair(damaged, serve,
     rows = page.locator(".differences tbody")
     expect(rows).to_have_count(100)
     page.get_by_role("link", name="=name 4").click()
-    expect(page.locator('[data-label="Table"]')).to_have_text(["NULL", "empty text", "Ann··", "=1+1"])
+    expect(page.locator('[data-label="Table"] > :first-child')).to_have_text(["NULL", "empty text", "Ann··", "=1+1"])
     expect(page.locator('[data-label="Source"]')).to_have_text(["Ann"] * 4)
     with page.expect_download() as download:
         page.get_by_role("link", name="Download CSV").click()
@@ -151,7 +154,8 @@ def test_the_command_lists_the_same_differences(damaged):
         in tablesync(damaged.folder, "verify", "Orders", "--local", code=1).out
     )
     lines = tablesync(damaged.folder, "differences", "Orders").out.splitlines()
-    assert (len(lines), lines[3]) == (250, "different  id='3': =name is 'Ann' in the source and 'Ann  ' in the table")
+    assert len(lines) == 250
+    assert lines[3].startswith("different  id='3': =name is 'Ann' in the source and 'Ann  ' in the table (Character 4")
     [row] = tablesync(damaged.folder, "differences", "Orders", "--json", "--search", "=1+1").objects
     assert (row["key"], row["tableValues"]) == ({"id": "4"}, {"=name": "=1+1"})
     out = tablesync(damaged.folder, "differences", "Orders", "--csv", "--run", row["runId"]).out
@@ -182,3 +186,56 @@ def test_text_stays_text_and_numbers_stay_numbers(site):
         "'a",
     ]
     assert [cell(value) for value in [*kept, *guarded, None]] == [*kept, *(f"'{text}" for text in guarded), "NULL"]
+
+
+def test_two_values_never_look_the_same(site, client):
+    pairs = [("a\0b", "a\0c"), ("\xe9", "e\u0301"), ("A1", "\u04101"), ("\\x61", b"a"), ("x" * 99, "x" * 98 + "y")]
+    pairs.append(("1.0", "1.00"))
+    create(site.database, rows=[(key, source) for key, (source, _) in enumerate(pairs)])
+    site.pipeline(destination={"table": "copy"})
+    site.sync()
+    for key, (_, table) in enumerate(pairs):
+        site.database.run("UPDATE copy SET status = :status WHERE id = :id", status=table, id=key)
+    address = f"/differences?run={site.sync('verify').run_id}"
+    with_nul, *others = lines_of(client.get(f"{address}&format=csv").data)[1:]
+    assert with_nul[-3:] == ["a\0b", "a\0c", ""]
+    notes = [line[-1] for line in others]
+    assert notes == [
+        "Character 1 is U+00E9 in the source, and U+0065 in the table.",
+        "Character 1 is U+0041 in the source, and U+0410 in the table.",
+        "They differ in what is not shown: their type, padding or stored bytes, or a part that is cut or hidden.",
+        "Character 99 is U+0078 in the source, and U+0079 in the table.",
+        "Character 4 is nothing in the source, and U+0030 in the table.",
+    ]
+    page = client.get(address).text
+    assert all(note in page for note in notes)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("encoding", "value", "shown"),
+    [("LATIN1", "5 \xb5g", "5 \xb5g"), ("SQL_ASCII", "\xe9" * 6000, "Only samples were recorded")],
+    ids=["folded", "cut within a character"],
+)
+def test_no_encoding_makes_a_repair_fail(site, client, postgres_server, encoding, value, shown):
+    name = f"differences_{encoding.lower()}"
+    with postgres_server.connect() as connection:
+        connection.run(f"CREATE DATABASE {name} ENCODING '{encoding}' LOCALE 'C' TEMPLATE template0")
+    project = Project(site.folder, site.database, SimpleNamespace(url=postgres_server.url(name)))
+    create(site.database, rows=[(1, "old")])
+    project.pipeline()
+    project.sync()
+    site.database.run("UPDATE orders SET status = :value", value=value)
+    repair = project.sync("repair")
+    assert (repair.differences.different, repair.differences.remaining) == (1, 0)
+    assert shown in client.get(f"/differences?run={repair.run_id}").text
+
+
+def test_pages_that_update_themselves_read_only_some_rejects(rejecting, client, monkeypatch):
+    read, reject = [], rejects.Reject
+    monkeypatch.setattr(rejects, "Reject", lambda **row: read.append(row) or reject(**row))
+    for module in ("pipelines.monitoring.reports", "workers.web.pages.run"):
+        monkeypatch.setattr(f"{module}.READ_FOR_PREVIEW", 30)
+    for path in ("/table?name=Orders", f"/run?id={rejecting.run_id}"):
+        assert "of 300" in client.get(path).text
+    assert len(read) == 60

@@ -13,7 +13,7 @@ from pipelines.destinations.keys import describe_key
 from pipelines.errors import UsageError
 from pipelines.ledger.differences import DifferenceFilter, DifferingRow, Values
 from pipelines.monitoring import reports
-from pipelines.monitoring.differences import KINDS, NOT_RECORDED, DifferenceList, comparison_of
+from pipelines.monitoring.differences import KINDS, NOT_RECORDED, DifferenceList, comparison_of, subtle_difference
 from pipelines.monitoring.rejects import RejectList
 from pipelines.operations.retry import replay_of
 from workers.cli import common
@@ -62,11 +62,11 @@ def _described(row: DifferingRow) -> str:
     def pairs(values: Values) -> str:
         return ", ".join(f"{name}={value(values, name)}" for name in values)
 
-    changes = [
-        f"{name} is {value(row.source, name)} in the source and {value(row.table, name)} in the table"
-        for name in row.columns
-    ]
-    what = "; ".join(changes) if row.kind == "different" else pairs(row.source or row.table)
+    def change(name: str) -> str:
+        both = f"{name} is {value(row.source, name)} in the source and {value(row.table, name)} in the table"
+        return f"{both} ({note})" if (note := subtle_difference(row, name)) else both
+
+    what = "; ".join(map(change, row.columns)) if row.kind == "different" else pairs(row.source or row.table)
     parts = filter(None, [pairs(row.key), what, row.note])
     return f"{row.kind:<10} {': '.join(parts)}{' (pending)' if row.pending else ''}"
 

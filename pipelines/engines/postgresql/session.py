@@ -199,6 +199,20 @@ class PostgresSession(Session):
             reason = message_of(error).replace(f' for relation "{table.name}"', "")
             raise RefusedDataError(reason.rstrip("."), named[1] if named else None) from None
 
+    def insert_all(self, table: sa.Table, rows: Sequence[Mapping[str, Any]]) -> None:
+        """The driver would send an INSERT for each row, which takes several times as long."""
+        name = qualify(TableName(self.sql.schema_for_object(table), table.name))
+        encoders = {column.name: column.type.bind_processor(self.sql.dialect) for column in table.columns}
+        statement = f"COPY {name} ({', '.join(map(quote, encoders))}) FROM STDIN"
+        with self.driver.cursor() as cursor, cursor.copy(statement) as stream:
+            for row in rows:
+                stream.write_row([encode(row[key]) if encode else row[key] for key, encode in encoders.items()])
+
+    @contextmanager
+    def unless_refused(self) -> Iterator[None]:
+        with suppress(psycopg.DataError, sa.exc.DataError), self.driver.transaction():
+            yield
+
     def checker(self) -> PostgresChecker:
         return PostgresChecker(self)
 

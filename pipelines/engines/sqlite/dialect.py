@@ -42,6 +42,10 @@ class SqliteDialect(Dialect):
         cases = rf"WHEN 'blob' THEN '\x' || lower(hex({expression})) WHEN 'real' THEN quote({expression})"
         return f"CASE typeof({expression}) {cases} ELSE CAST({expression} AS text) END"
 
+    def start_of(self, text: str, characters: int) -> str:
+        """`substr` and `length` both stop at a NUL, so a text that has one near its start is given whole."""
+        return f"CASE WHEN length({text}) > {characters} THEN {super().start_of(text, characters)} ELSE {text} END"
+
     def json_string(self, text: str) -> str:
         return f"json_quote({text})"
 

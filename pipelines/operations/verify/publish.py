@@ -33,6 +33,7 @@ from pipelines.runs.operation import PublishResult
 
 # A verify reports the rows that do not fit, where a load would stop at the first.
 _MOST_REPORTED_REJECTS = 10_000
+_NOT_RECORDED = "Only samples were recorded, since a row has text that does not fit the database's encoding."
 # These are the names of the two loads of keys.
 EVERY, RECENT = "every", "recent"
 
@@ -162,10 +163,12 @@ class VerifyPublish(TablePublish):
         privacy = self._privacy()
         listing = Listing(self._tx.destination, self._staged, privacy)
         rows = chain(*(listing.rows(kind, some) for kind, some in selections.items()), map(_unfit_row, unfit))
-        with self.attempt.step("record") as step:
+        recorded, limits = 0, [_NOT_RECORDED]
+        with self.attempt.step("record") as step, self._tx.destination.unless_refused():
             step.rows = recorded = self._tx.ledger.differences.record(self.attempt.run, rows)
+            limits = listing.limits
         samples = tuple(_without_hidden_values(sample, privacy) for sample in found.samples)
-        return replace(found, samples=samples, recorded=recorded, limits=tuple(listing.limits))
+        return replace(found, samples=samples, recorded=recorded, limits=tuple(limits))
 
     def _privacy(self) -> Privacy:
         mapping, outputs = self._staged.mapping, protected_outputs(self.spec.transformers)

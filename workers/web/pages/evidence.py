@@ -10,7 +10,7 @@ from werkzeug.utils import secure_filename
 
 from pipelines.common.spreadsheet import Line, csv_blocks
 from pipelines.ledger.differences import DifferenceFilter
-from pipelines.monitoring.differences import KINDS, DifferenceList, comparison_of
+from pipelines.monitoring.differences import KINDS, DifferenceList, comparison_of, subtle_difference
 from pipelines.monitoring.rejects import RejectList
 from pipelines.monitoring.remedies import fix_for_differences
 from pipelines.monitoring.reports import found_damage
@@ -69,6 +69,7 @@ def differences() -> Response | str:
         page=page,
         rows=listed.page(wanted, page.offset, page.size),
         with_signs=_with_signs,
+        subtle_difference=subtle_difference,
         is_in_config=is_in_config,
         remedies=fix_for_differences(config, run)[1] if is_in_config and found_damage(run) else (),
     )
