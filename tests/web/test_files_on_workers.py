@@ -118,7 +118,7 @@ def test_a_skipped_file_leads_on_to_a_healthy_feed(stack, site, page):
     site.put("junk_1.csv", rows("1=x"))
     ingest_from_inbox(stack, page, "junk", "junk_1.csv", "FAILED")
     open_failed_file(page, "junk", "junk_1.csv")
-    press(page, "Skip…", "Skip it", "Ingest")
+    press(page, "Skip…", "Skip it")
     expect(page.locator("[data-state]")).to_have_text("healthy")
     assert (ids_in(site, "junk"), problems(site, "junk")) == ([7], "")
 
