@@ -170,21 +170,33 @@ def first_example_in(folder):
     return Terminal(folder)
 
 
-@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
-def test_the_example_of_a_guide_runs_and_prints_what_the_guide_shows(guide, tmp_path):
+def follow(guide, terminal):
     """A block with title="name" is saved as that file. In a console block, each command is followed by its output."""
-    terminal = first_example_in(tmp_path)
     lines_checked = 0
     for info, block in FENCED_BLOCK.findall(guide.read_text()):
         if title := re.search(r'title="(.+)"', info):
-            (tmp_path / title[1]).parent.mkdir(exist_ok=True)
-            (tmp_path / title[1]).write_text(block)
+            (terminal.folder / title[1]).parent.mkdir(exist_ok=True)
+            (terminal.folder / title[1]).write_text(block)
         elif info == "console":
             for step in re.split(r"(?m)^\$ ", block)[1:]:
                 command, *expected = step.splitlines()
                 assert_shown(expected, terminal.run(command))
                 lines_checked += len(expected)
     assert lines_checked
+
+
+@pytest.mark.parametrize("guide", GUIDES, ids=lambda guide: guide.stem)
+def test_the_example_of_a_guide_runs_and_prints_what_the_guide_shows(guide, tmp_path):
+    follow(guide, first_example_in(tmp_path))
+
+
+@pytest.mark.slow
+def test_the_guides_can_be_followed_one_after_another_in_one_terminal(tmp_path):
+    terminal = first_example_in(tmp_path)
+    for command in ("python make_shop.py 5000", "tablesync copy shop.db copy.db", "tablesync sync Orders"):
+        terminal.run(command)
+    for guide in dict.fromkeys(path for path, _ in links_of(ROOT / "docs/README.md") if path in GUIDES):
+        follow(guide, terminal)
 
 
 def blocks_of(page, language):
