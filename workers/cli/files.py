@@ -42,7 +42,9 @@ def _process(config: Config, given: str) -> str:
 def files(
     context: typer.Context,
     process: ProcessOption = None,
-    statuses: Annotated[list[str] | None, typer.Option("--status", metavar="STATUS")] = None,
+    statuses: Annotated[
+        list[str] | None, typer.Option("--status", metavar="STATUS", help="Such as FAILED. Repeat it for several.")
+    ] = None,
     name: Annotated[str | None, typer.Option(metavar="PATTERN", help="A file's id, name or a pattern.")] = None,
     search: Annotated[str, typer.Option(metavar="TEXT", help="Parts of a name or a path, an id or a checksum.")] = "",
     run: Annotated[str | None, typer.Option(metavar="ID", help="The run, as a lineage column has it.")] = None,
