@@ -72,8 +72,8 @@ def remember_options(options: Iterable[tuple[str, str]]) -> None:
 
 def redact(text: str) -> str:
     """Hides every remembered secret in a text, such as an error from a driver or from the user's code."""
-    tokens = {form for forms in _tokens.copy() for form in forms}
-    for secret in sorted((secret for secret in _secrets | tokens if secret in text), key=len, reverse=True):
+    found = [secret for secret in _secrets.union(*_tokens.copy()) if secret in text]
+    for secret in sorted(found, key=len, reverse=True):
         pattern = re.escape(secret)
         text = re.sub(pattern if len(secret) >= _TOO_LONG_FOR_CHANCE else rf"(?<!\w){pattern}(?!\w)", "***", text)
     return text

@@ -99,12 +99,24 @@ class Config:
     def folder(self) -> Path:
         return self.path.parent
 
+    @cached_property
+    def hashed_definitions(self) -> dict[str, dict[str, str]]:
+        """`fingerprints_of` keeps here, by entry, the hashes that only a new config can change."""
+        return {}
+
     @property
     def destinations(self) -> list[str]:
         """Lists the connections that hold a ledger."""
-        return list(dict.fromkeys(map(self.ledger_connection, self.entries)))
+        return list(dict.fromkeys(self._ledger_connections.values()))
+
+    @cached_property
+    def _ledger_connections(self) -> dict[str, str]:
+        return {name: self._ledger_connection(name) for name in self.entries}
 
     def ledger_connection(self, name: str) -> str:
+        return self._ledger_connections[name]
+
+    def _ledger_connection(self, name: str) -> str:
         entry = self.entries[name]
         if isinstance(entry, TableEntry | RecordFeedConfig | GroupConfig):
             return entry.destination_connection

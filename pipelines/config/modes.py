@@ -30,6 +30,7 @@ class FileMode(StrEnum):
 Mode = SyncMode | CheckMode | FileMode
 # These are the modes of a pipeline.
 MODES: dict[str, Mode] = {mode: mode for mode in (*SyncMode, *CheckMode)}
+CHECK_MODES = frozenset(CheckMode)
 EVERY_MODE = (*MODES, *FileMode)
 
 

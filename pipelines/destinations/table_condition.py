@@ -14,7 +14,6 @@ from pipelines.ledger.table_records import Loss, TableRecord
 DROPPED = Loss("was dropped", is_total=True)
 EMPTIED = Loss("was emptied", is_total=True)
 TRUNCATED = Loss("was truncated, or lost a partition", is_total=False)
-TABLES_PER_PROBE = 200
 
 _FIRST_ROWS = 100
 _NO_TABLE = TableIdentity(0)
@@ -58,7 +57,7 @@ class TableCondition:
 
 
 def probe_tables(session: Session, tables: Collection[TableName]) -> dict[TableName, TableProbe]:
-    """Takes up to TABLES_PER_PROBE resolved names, and leaves out the tables that do not exist."""
+    """Takes up to `tables_per_probe` resolved names, and leaves out the tables that do not exist."""
     identities = session.identities(tables)
     readable = [table for table, identity in identities.items() if identity.is_readable]
     dialect = session.dialect

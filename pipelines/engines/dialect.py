@@ -18,6 +18,8 @@ class Capabilities:
     single_writer: bool = False
     # Maintenance may lower a table's id. A new table still gets a higher id than the one it replaces.
     renumbers_tables: bool = False
+    # The status looks at this many tables in one transaction, which holds a lock on each.
+    tables_per_probe: int = 200
     # The reason that `plan` gives for refreshing in place. None if the engine's sessions have a Swapper.
     why_no_swap: str | None = None
     # Text columns with no collation of their own take some different texts as equal.

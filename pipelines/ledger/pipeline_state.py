@@ -2,9 +2,10 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
+from functools import partial
 from typing import Any
 
 import sqlalchemy as sa
@@ -14,7 +15,7 @@ from pipelines.config.base import parse_span
 from pipelines.config.modes import EVERY_MODE, CheckMode, SyncMode
 from pipelines.ledger.backfill import Backfill
 from pipelines.ledger.checksum_pages import ChecksumPages, pages_of
-from pipelines.ledger.repository import Repository, RowUpdate, given, pages
+from pipelines.ledger.repository import Repository, RowUpdate, SharedRows, given, pages
 from pipelines.ledger.runs import Owner, Run, Runs, Status
 from pipelines.ledger.schema import LONGEST_NAME, alerts, pipelines, slots
 
@@ -78,7 +79,7 @@ _COLUMN_OF = {"key": "pipeline", "pipeline": "name", "watermark": "mark", "full_
 _FIELD_OF = {column: name for name, column in _COLUMN_OF.items()}
 
 _KEY = given(pipelines.c.pipeline)
-_EITHER = sa.select(pipelines).where(sa.or_(_KEY, pipelines.c.pipeline == sa.bindparam("suffixed")))
+_WITH_KEY = sa.select(pipelines).where(_KEY)
 _INTO = sa.select(pipelines).where(given(pipelines.c.destination))
 _UPDATE = sa.update(pipelines).where(_KEY)
 _UPDATE_INTO = RowUpdate(pipelines, [_KEY], [given(pipelines.c.destination)])
@@ -108,6 +109,9 @@ def _state_from(row: Mapping[Any, Any]) -> PipelineState:
     return PipelineState(**values)
 
 
+_SHARED_STATES = SharedRows(list(pipelines.c), _state_from)
+
+
 def _suffixed(pipeline: str, destination: str) -> str:
     suffix = "@" + hashlib.sha256(f"{pipeline}\0{destination}".encode()).hexdigest()[:16]
     return pipeline[: LONGEST_NAME - len(suffix)] + suffix
@@ -125,29 +129,35 @@ class PipelineStates(Repository):
         return list(map(_state_from, self._sql.execute(sa.select(pipelines).where(condition)).mappings()))
 
     def _with_keys(self, keys: list[str]) -> list[PipelineState]:
-        if len(keys) in (1, 2):
-            return list(map(_state_from, self._session.fetch(_EITHER, {"of_pipeline": keys[0], "suffixed": keys[-1]})))
+        if len(keys) == 1:
+            return list(map(_state_from, self._session.fetch(_WITH_KEY, {"of_pipeline": keys[0]})))
         return [state for page in pages(keys) for state in self._where(pipelines.c.pipeline.in_(page))]
 
-    def _look_up(self, wanted: Mapping[str, str | None]) -> tuple[dict[str, PipelineState], set[str]]:
+    def _look_up(
+        self, wanted: Mapping[str, str | None], read: Callable[[list[str]], list[PipelineState]]
+    ) -> tuple[dict[str, PipelineState], set[str]]:
         """Gives each pipeline's state, and the keys that have a row."""
-        keys = [*wanted, *(_suffixed(name, table) for name, table in wanted.items() if table)]
-        rows = {row.key: row for row in self._with_keys(keys)}
-        found = {}
-        for name, table in wanted.items():
-            plain = rows.get(name) or PipelineState(name, name)
-            if table is None or plain.destination in (None, table):
-                found[name] = plain
-            else:
-                key = _suffixed(name, table)
-                # Whoever pauses a pipeline and then points it at another table expects it to stay paused.
-                state = rows.get(key) or PipelineState(key, name, table, paused=plain.paused)
-                found[name] = replace(state, namesake=plain)
+        rows = {row.key: row for row in read(list(wanted))}
+        found = {name: rows.get(name) or PipelineState(name, name) for name in wanted}
+        moved = {
+            name: _suffixed(name, table)
+            for name, table in wanted.items()
+            if table and found[name].destination not in (None, table)
+        }
+        rows |= {row.key: row for row in read(list(moved.values()))}
+        for name, key in moved.items():
+            # Whoever pauses a pipeline and then points it at another table expects it to stay paused.
+            state = rows.get(key) or PipelineState(key, name, wanted[name], paused=found[name].paused)
+            found[name] = replace(state, namesake=found[name])
         return found, set(rows)
 
     def of(self, destinations: Mapping[str, str | None]) -> dict[str, PipelineState]:
         """Takes the destination table of each pipeline, and gives the state of each."""
-        return self._look_up(destinations)[0]
+        return self._look_up(destinations, self._with_keys)[0]
+
+    def for_status(self, destinations: Mapping[str, str | None]) -> dict[str, PipelineState]:
+        """Does as `of` does, for a caller that asks often and alters none of the states."""
+        return self._look_up(destinations, partial(_SHARED_STATES.read, self._sql, pipelines.c.pipeline))[0]
 
     def get(self, pipeline: str, destination: str | None = None) -> PipelineState:
         return self.of({pipeline: destination})[pipeline]
@@ -169,7 +179,7 @@ class PipelineStates(Repository):
             if usual and (usual["pipeline"], usual["destination"]) == (pipeline, destination):
                 return _state_from(usual)
         while True:
-            found, stored = self._look_up({pipeline: destination})
+            found, stored = self._look_up({pipeline: destination}, self._with_keys)
             state = found[pipeline]
             if state.key not in stored:
                 self._insert_if_absent(pipelines, pipeline=state.key, destination=destination, paused=state.paused)

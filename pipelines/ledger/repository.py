@@ -1,14 +1,20 @@
 """The base of the classes that query the ledger's tables."""
 
-from collections.abc import Collection, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Sequence
+from functools import lru_cache
+from typing import Any, Generic, TypeVar
 
 import sqlalchemy as sa
 
+from pipelines.common import codec
 from pipelines.engines.destination import LedgerSession
+from pipelines.ledger.schema import Document
 
 _VALUES_PER_STATEMENT = 500
+# A table has one state, and the status reads a few of its runs.
+_MOST_SHARED_ROWS = 8192
 
+Value = TypeVar("Value")
 Conditions = Sequence[sa.ColumnElement[bool]]
 
 
@@ -28,6 +34,29 @@ class RowUpdate:
         self.plain = sa.update(table).where(*key, *only_if)
         self.returning = self.plain.returning(*table.c)
         self.select = sa.select(table).where(*key)
+
+
+class SharedRows(Generic[Value]):
+    """Reads rows anew each time, but decodes only those that differ from what it has seen.
+
+    It is for the status, which reads the same rows every few seconds. Readers share the values, so none may alter one.
+    """
+
+    def __init__(self, columns: Sequence[sa.Column[Any]], build: Callable[[dict[str, Any]], Value]) -> None:
+        names = [column.name for column in columns]
+        documents = [column.name for column in columns if isinstance(column.type, Document)]
+        self._select = sa.select(*(sa.type_coerce(one, sa.Text) if one.name in documents else one for one in columns))
+
+        @lru_cache(_MOST_SHARED_ROWS)
+        def decoded(*row: Any) -> Value:
+            values = dict(zip(names, row, strict=True))
+            return build(values | {name: codec.loads(values[name]) for name in documents if values[name] is not None})
+
+        self._decoded = decoded
+
+    def read(self, sql: sa.Connection, column: sa.Column[Any], values: Collection[str]) -> list[Value]:
+        queries = [self._select.where(column.in_(page)) for page in pages(values)]
+        return [self._decoded(*row) for query in queries for row in sql.execute(query).all()]
 
 
 class Repository:

@@ -14,7 +14,7 @@ import sqlalchemy as sa
 from pipelines.config.modes import EVERY_MODE, FileMode, SyncMode
 from pipelines.engines.catalog import TableName
 from pipelines.ledger.nulled_values import NulledValues
-from pipelines.ledger.repository import Repository, RowUpdate, given, pages
+from pipelines.ledger.repository import Repository, RowUpdate, SharedRows, given, pages
 from pipelines.ledger.schema import claims, jobs, rejects, runs
 
 # Each owner takes three parameters, and SQLite nests conditions only so deep.
@@ -244,6 +244,9 @@ _UPDATE_RUNNING = RowUpdate(runs, [given(runs.c.id)], [runs.c.status == Status.R
 _RELEASE = sa.delete(claims).where(given(claims.c.run_id))
 
 
+_SHARED_BRIEFS = SharedRows(_BRIEF_COLUMNS, lambda row: Run(request={}, **row))
+
+
 class Runs(Repository):
     def _fetch(self, query: sa.Executable, **values: Any) -> list[Run]:
         return [Run(**row) for row in self._session.fetch(query, values)]
@@ -272,6 +275,10 @@ class Runs(Repository):
     def briefs(self, ids: Collection[str]) -> list[Run]:
         """Does as `these` does, but leaves out the requests and the plans."""
         return self.with_members(self._briefs(runs.c.id, ids), only_ended=True)
+
+    def for_status(self, ids: Collection[str]) -> list[Run]:
+        """Does as `briefs` does, for a caller that asks often and alters none of the runs."""
+        return self.with_members(_SHARED_BRIEFS.read(self._sql, runs.c.id, ids), only_ended=True)
 
     def _briefs(self, column: sa.Column[Any], values: Collection[str]) -> list[Run]:
         queries = [sa.select(*_BRIEF_COLUMNS).where(column.in_(page)) for page in pages(values)]

@@ -7,7 +7,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from pipelines.engines.catalog import TableIdentity
-from pipelines.ledger.repository import Repository, given, pages
+from pipelines.ledger.repository import Repository, SharedRows, given
 from pipelines.ledger.schema import table_records
 
 _ONE = sa.select(table_records).where(given(table_records.c.name))
@@ -43,6 +43,9 @@ def _record_from(row: Mapping[Any, Any]) -> TableRecord:
     return TableRecord(row["name"], identity, row["row_count"], row["first_rows"], row["generation"], loss)
 
 
+_SHARED_RECORDS = SharedRows(list(table_records.c), _record_from)
+
+
 class TableRecords(Repository):
     def get(self, name: str) -> TableRecord | None:
         # The server may ignore letter case.
@@ -50,8 +53,8 @@ class TableRecords(Repository):
         return next((_record_from(row) for row in rows if row["name"] == name), None)
 
     def of(self, names: Collection[str]) -> dict[str, TableRecord]:
-        queries = [sa.select(table_records).where(table_records.c.name.in_(page)) for page in pages(names)]
-        return {row["name"]: _record_from(row) for query in queries for row in self._sql.execute(query).mappings()}
+        """A record cannot be altered, so all callers may share one."""
+        return {record.name: record for record in _SHARED_RECORDS.read(self._sql, table_records.c.name, names)}
 
     def store(self, record: TableRecord) -> None:
         """Call it while holding the table's claim."""

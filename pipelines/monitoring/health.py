@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from pipelines.common.names import command, counted, listing
 from pipelines.config.config import Config
-from pipelines.config.modes import CheckMode, SyncMode
+from pipelines.config.modes import CHECK_MODES, SyncMode
 from pipelines.config.schedule import ScheduleConfig
 from pipelines.ledger.files import File
 from pipelines.ledger.pipeline_state import FULL_LOAD
@@ -125,7 +125,7 @@ def _stale_at(config: Config, status: TableStatus, watermark: datetime | None) -
             # An ingest that finds no file succeeds and moves the watermark, but brings no new data.
             since = past.published_at or past.first_started_at or since
         return since + entry.health.stale_after
-    loads = [one for one in entry.schedule.values() if one.mode not in list(CheckMode)]
+    loads = [one for one in entry.schedule.values() if one.mode not in CHECK_MODES]
     if not loads:
         return None
     slot, interval = min(_slot_and_interval(schedule, since, settings.timezone) for schedule in loads)
@@ -168,7 +168,7 @@ def _stall(run: Run) -> Problem:
     if run.is_local:
         message = f"The process of its {run.mode} run has stopped sending heartbeats."
         # Without --run, a retry looks only for loads.
-        retry = retry_command(run) if run.mode in list(CheckMode) else command("retry", run.pipeline)
+        retry = retry_command(run) if run.mode in CHECK_MODES else command("retry", run.pipeline)
         remedy = f"Run `{retry}`, or `{command('cancel', run.pipeline)}`."
         remedies = (Remedy(RemedyKind.RETRY_RUN, run.id), Remedy(RemedyKind.CANCEL, run.pipeline))
     evidence = (Evidence(EvidenceKind.RUN, run.id),)

@@ -9,8 +9,8 @@ from functools import partial
 
 from pipelines.common.names import counted, listing
 from pipelines.config.config import Config
-from pipelines.config.modes import CheckMode, SyncMode
-from pipelines.destinations.table_condition import TABLES_PER_PROBE, TableCondition, compare, probe_tables
+from pipelines.config.modes import CHECK_MODES, CheckMode, SyncMode
+from pipelines.destinations.table_condition import TableCondition, compare, probe_tables
 from pipelines.engines.catalog import TableName
 from pipelines.errors import LockTimeoutError, SyncError, TransientError
 from pipelines.ledger import Ledger, Transaction, ledger_for
@@ -31,7 +31,7 @@ from pipelines.operations.sync.completeness import (
     is_in_future,
     why_periods_are_lost,
 )
-from pipelines.operations.sync.fingerprint import fingerprint_of
+from pipelines.operations.sync.fingerprint import fingerprints_of
 from pipelines.runs.dispatch import blackout_until
 from pipelines.runs.hooks import FailedHooks, loads_of
 from pipelines.runs.owners import owners_on, record_tables_of, tables_of, with_members
@@ -52,16 +52,17 @@ def statuses(config: Config, pipelines: list[str]) -> list[TableStatus]:
     with ThreadPoolExecutor(max(len(ledgers), 1)) as pool:
         # The context says whether the caller can wait for a database that hangs.
         reads = [pool.submit(copy_context().run, partial(_read_ledger, config, *ledger)) for ledger in ledgers.items()]
-        found = {one.pipeline: _with_config(config, one) for read in reads for one in read.result()}
+        found = {one.pipeline: one for read in reads for one in read.result()}
     for name in found.keys() & config.groups:
         found[name] = _group_status(found[name], [found[member] for member in config.members_of(name)])
     return [found[pipeline] for pipeline in pipelines]
 
 
-def _with_config(config: Config, status: TableStatus) -> TableStatus:
-    name, entry = status.pipeline, config.entries[status.pipeline]
-    group, method = config.group_of(name), _method_of(config, name)
-    return replace(status, group=group, method=method, tags=tuple(entry.tags), owner=entry.owner, enabled=entry.enabled)
+def _status_of(config: Config, name: str) -> partial[TableStatus]:
+    """Fills in what the config says of the entry. The caller adds what the ledger says."""
+    entry, group, method = config.entries[name], config.group_of(name), _method_of(config, name)
+    tags = tuple(entry.tags)
+    return partial(TableStatus, name, group=group, method=method, tags=tags, owner=entry.owner, enabled=entry.enabled)
 
 
 def _method_of(config: Config, name: str) -> str | None:
@@ -92,10 +93,12 @@ def _read_ledger(config: Config, connection: str, pipelines: list[str]) -> list[
     try:
         ledger = ledger_for(config, connection)
         if not ledger.exists():
-            return [TableStatus(name, state, _next_due(config, name, states, {})) for name, state in states.items()]
+            return [
+                _status_of(config, name)(state, _next_due(config, name, states, {})) for name, state in states.items()
+            ]
         return _statuses(config, ledger, pipelines)
     except SyncError as error:
-        return [TableStatus(name, state, error=str(error)) for name, state in states.items()]
+        return [_status_of(config, name)(state, error=str(error)) for name, state in states.items()]
 
 
 def _statuses(config: Config, ledger: Ledger, entries: list[str]) -> list[TableStatus]:
@@ -111,22 +114,22 @@ def _statuses(config: Config, ledger: Ledger, entries: list[str]) -> list[TableS
     states = {status.pipeline: status.pipeline_state for status in found}
     loaded = {table for name, listed in filled.items() if states[name].has_published for table in listed}
     conditions = _table_conditions(ledger, loaded, records, _tables_being_changed(running))
+    fingerprints = fingerprints_of(config, entries)
 
     def completeness(name: str) -> Completeness:
         if name not in tables:
             own = [conditions[one] for one in filled.get(name, ()) if one in loaded]
-            return assess_record_feed(states[name], own, fingerprint_of(config, config.entries[name]))
+            return assess_record_feed(states[name], own, fingerprints[name])
         entry, table = config.table_entries[name], tables[name]
-        fingerprint = fingerprint_of(config, entry)
         condition = conditions.get(table) or TableCondition(table, None, None)
-        return assess(config, entry, fingerprint, states[name].on(str(table)), condition, now)
+        return assess(config, entry, fingerprints[name], states[name].on(str(table)), condition, now)
 
     def with_backfill(status: TableStatus) -> TableStatus:
         name, backfill = status.pipeline, status.pipeline_state.backfill
         if backfill is None or name not in config.pipelines:
             return status
-        table, fingerprint = tables[name], fingerprint_of(config, config.pipelines[name])
-        if table in conditions and why_periods_are_lost(backfill, fingerprint, conditions[table]):
+        table = tables[name]
+        if table in conditions and why_periods_are_lost(backfill, fingerprints[name], conditions[table]):
             backfill = backfill.emptied()
         periods = [run for run in running if run.cause == Cause.BACKFILL and Owner(name, str(table)).has(run)]
         status = replace(status, backfill=BackfillStatus(name, backfill, is_running=bool(periods)))
@@ -169,7 +172,7 @@ def _current_hooks(tx: Transaction, owners: dict[str, Owner], running: list[Run]
 def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], running: list[Run]) -> list[TableStatus]:
     current = _current_runs(tx, owners, [run for run in running if not run.is_hook])
     current_hooks = _current_hooks(tx, owners, [run for run in running if run.is_hook])
-    states = tx.ledger.states.of({name: owner.destination for name, owner in owners.items()})
+    states = tx.ledger.states.for_status({name: owner.destination for name, owner in owners.items()})
     for name in states.keys() & config.groups:
         # A group that goes back to earlier members finds its state from then, and may have been resumed since.
         if not any(states[member].paused for member in config.members_of(name)):
@@ -178,9 +181,10 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
     rejects = tx.ledger.rejects.count_open()
     now = tx.ledger.now()
     summaries = _summaries(tx, states, owners)
-    ended = {run.id: run for run in tx.ledger.runs.briefs({one for past in summaries.values() for one in past.run_ids})}
+    run_ids = {one for past in summaries.values() for one in past.run_ids}
+    ended = {run.id: run for run in tx.ledger.runs.for_status(run_ids)}
     stopped = {run.parent_id for run in ended.values() if run.parent_id and run.error}
-    ended |= {run.id: run for run in tx.ledger.runs.briefs(stopped - ended.keys())}
+    ended |= {run.id: run for run in tx.ledger.runs.for_status(stopped - ended.keys())}
     group_runs = {run_id: ended[run_id] for run_id in stopped if run_id in ended}
     taken = {name: plausible_slots(slots[state.key], now) for name, state in states.items()}
     found = []
@@ -190,14 +194,13 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
         latest = [ended[one] for one in past.latest.values() if one in ended and owner.has(ended[one])]
         # A run that a wrong clock dated in the future must not hide the runs that came after it.
         latest.sort(key=lambda run: (not is_in_future(run.started_at, now), run.started_at), reverse=True)
-        loads = [run for run in latest if run.mode not in list(CheckMode)]
-        checks = [run for run in latest if run.mode in list(CheckMode) and run.status != Status.CANCELLED]
+        loads = [run for run in latest if run.mode not in CHECK_MODES]
+        checks = [run for run in latest if run.mode in CHECK_MODES and run.status != Status.CANCELLED]
         last_run = next(iter(loads), None)
         failing = [past.failing[kind] for kind in [FULL_LOAD, *config.entries[name].schedule] if kind in past.failing]
         failures = [(ended[run_id], count) for run_id, count in failing if run_id in ended]
         failures = [(run, count) for run, count in failures if not _is_made_good(run, state, loads, now)]
-        status = TableStatus(
-            name,
+        status = _status_of(config, name)(
             replace(state, paused=True) if group and states[group].paused else state,
             next_due=_next_due(config, name, states, taken),
             last_run=last_run,
@@ -257,7 +260,7 @@ def _next_due(
     for name, schedule in entry.schedule.items():
         # The slots of a schedule that a member has from its group are the group's.
         taker = pipeline if name in own else str(config.group_of(pipeline))
-        if entry.enabled and not states[taker].paused and schedule.mode not in list(CheckMode):
+        if entry.enabled and not states[taker].paused and schedule.mode not in CHECK_MODES:
             last, full_load_at = taken.get(taker, {}).get(name), states[taker].full_load_at
             if schedule.mode == SyncMode.MASS and full_load_at and is_plausible(full_load_at, now):
                 last = max(last or full_load_at, full_load_at)
@@ -274,8 +277,9 @@ def _table_conditions(
     found = {table: TableCondition(table, records.get(str(table)), None) for table in tables}
     idle = [table for table in found if str(table) not in busy]
     seen: list[TableCondition] = []
-    for start in range(0, len(idle), TABLES_PER_PROBE):
-        seen += _inspect(ledger, idle[start : start + TABLES_PER_PROBE], records)
+    at_once = ledger.engine.dialect.capabilities.tables_per_probe
+    for start in range(0, len(idle), at_once):
+        seen += _inspect(ledger, idle[start : start + at_once], records)
     if lost := [str(one.name) for one in seen if one.new_loss]:
         # A run that has published in the meantime may have replaced the table itself.
         with ledger.reading() as tx:

@@ -64,7 +64,8 @@ def parent_failed(parent: Run) -> str:
 
 
 def blackout_until(config: Config, source: str, now: datetime) -> datetime | None:
-    return blackout_end(config.connection(source).blackout, now, config.timezone(source))
+    blackout = config.connection(source).blackout
+    return blackout_end(blackout, now, config.timezone(source)) if blackout else None
 
 
 def is_paused_series(tx: Transaction, run: Run) -> bool:

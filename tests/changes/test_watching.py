@@ -367,3 +367,14 @@ def test_a_purged_binlog_is_a_lost_position(project, alerts):
     wait_for(is_purged, "the purge")
     assert problems(project) == states(alerts()) == ["position lost"]
     assert (sync(project).rows_read, problems(project), states(alerts())) == (1, [], ["well"])
+
+
+def test_the_first_page_shows_retained_log_and_stresses_it_once_it_is_at_risk(project, monkeypatch):
+    sync(project)
+    write_a_megabyte(project)
+    monkeypatch.setenv(CONFIG_VARIABLE, str(project.path))
+    client = create_app().test_client()
+    for limit, style in ((100_000, ""), (1, ' class="late"')):
+        project.change(pipelines={"orders": {"health": {"maxRetainedLogMb": limit}}})
+        [(shown_style, megabytes)] = re.findall(r"<small([^>]*)>retained log ([\d.]+) MB", client.get("/").text)
+        assert (shown_style, float(megabytes) >= 1) == (style, True)

@@ -7,10 +7,13 @@ from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
+from pipelines.config.config import url_variable
+from pipelines.engines.catalog import TableName
 from pipelines.monitoring.alerts import send_alerts
 from pipelines.monitoring.health import table_health
 from pipelines.operations.sync.baseline import baseline
 from pipelines.runs.control import set_paused
+from pipelines.runs.owners import ledger_of
 from tasks.background import Alerter
 from tests.support.commands import tablesync
 from tests.support.servers import free_port
@@ -149,3 +152,32 @@ def test_an_unreachable_destination_is_reported_once_and_so_is_its_return(orders
         monkeypatch.setenv("TABLESYNC_CONNECTIONS__CACHE", url)
         send_alerts(orders.loaded(), alerter.swap)
     assert states(hook) == ["unreachable", "well"]
+
+
+@on_sqlite
+def test_health_that_is_asked_again_sees_what_changed_outside_the_config(orders, monkeypatch):
+    orders.sync()
+    config = orders.loaded()
+
+    def kinds():
+        return [str(problem.kind) for problem in table_health(config)[0].problems]
+
+    assert kinds() == []
+    with monkeypatch.context() as moved:
+        moved.setenv(url_variable(config.pipelines["Orders"].source_connection), "sqlite:///another.db")
+        assert kinds() == ["incomplete"]
+    assert kinds() == []
+    orders.database.run("UPDATE tablesync_runs SET status = 'failed'")
+    assert table_health(config)[0].status.state == "failed"
+    orders.database.run("""UPDATE tablesync_pipelines SET basis = json_set(basis, '$.gap', 'Rows are missing.')""")
+    assert "incomplete" in kinds()
+
+
+@on_sqlite
+def test_many_names_resolve_as_each_does_alone(orders):
+    orders.database.script('CREATE TABLE "Émile" (id); CREATE VIEW "Seen" AS SELECT 1')
+    written = [TableName(None, name) for name in ("ÉMILE", "émile", "SEEN", "Absent")]
+    with ledger_of(orders.loaded(), "Orders").reading() as tx:
+        resolved = tx.destination.resolve_all(written)
+        assert resolved == {table: tx.destination.resolve(table) for table in written}
+    assert [table.name for table in resolved.values()] == ["Émile", "émile", "Seen", "Absent"]

@@ -15,6 +15,7 @@ from pipelines.config.loader import load_config
 from pipelines.errors import SyncError, UsageError
 from tasks import broker
 from workers.cli.output import exit_code_of, say
+from workers.startup import loading
 from workers.supervisor import (
     BRIEF_LOG_VARIABLE,
     FLOWER_PORT,
@@ -111,7 +112,8 @@ def web(
             f"The dashboard shows rows and starts runs, so on {address} it needs a login. "
             f"Set {WEB_LOGIN}=user:password."
         )
-    from workers.web.app import serve
+    with loading():
+        from workers.web.app import serve
 
     # `up` has given the address already.
     ready = f"The dashboard is at http://{address}:{port}."

@@ -45,6 +45,20 @@ def find(connection: sqlite3.Connection, name: str) -> Any:
     return connection.execute(query, [name]).fetchone()
 
 
+def stored_names(connection: sqlite3.Connection, names: list[str]) -> dict[str, str]:
+    """Gives each name in the letter case of its table or view, if there is one."""
+    rows = connection.execute("SELECT name FROM sqlite_master WHERE type IN ('table', 'view')")
+    # Like SQLite, bytes know the case of ASCII letters only.
+    stored = {name.encode().lower(): name for (name,) in rows}
+    return {name: stored.get(name.encode().lower(), name) for name in names}
+
+
+def places(connection: sqlite3.Connection, tables: list[str]) -> list[Any]:
+    """Gives the name, the row in the catalog and the first page of each table that exists."""
+    query = "SELECT name, rowid, rootpage FROM sqlite_master WHERE type = 'table' AND name IN ({})"
+    return connection.execute(query.format(", ".join("?" * len(tables))), tables).fetchall()
+
+
 def _fields(connection: sqlite3.Connection, table: str) -> list[Any]:
     query = 'SELECT name, type, "notnull", dflt_value, pk, hidden FROM pragma_table_xinfo(?) WHERE hidden <> 1'
     return connection.execute(query, [table]).fetchall()

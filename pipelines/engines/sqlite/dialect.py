@@ -25,6 +25,8 @@ class SqliteDialect(Dialect):
         scans_for_exists=True,
         # A new table goes to the end of the catalog, and VACUUM moves the ones that it keeps towards the start.
         renumbers_tables=True,
+        # A reader locks no table, and each transaction parses the whole catalog.
+        tables_per_probe=1000,
         why_no_swap="SQLite's readers keep the old rows until the commit",
     )
     syntax = types.SYNTAX

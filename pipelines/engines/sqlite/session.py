@@ -113,6 +113,13 @@ class SqliteSession(Session):
         found = catalog.find(self.driver, table.name)
         return TableName(None, found[0] if found else table.name)
 
+    def resolve_all(self, tables: Collection[TableName]) -> dict[TableName, TableName]:
+        """The catalog has no index, so to look up one name reads all of it."""
+        if len(tables) == 1 or any(table.schema for table in tables):
+            return super().resolve_all(tables)
+        stored = catalog.stored_names(self.driver, [table.name for table in tables])
+        return {table: TableName(None, stored[table.name]) for table in tables}
+
     def exists(self, table: TableName) -> bool:
         return catalog.find(self.driver, table.name) is not None
 
@@ -120,9 +127,9 @@ class SqliteSession(Session):
         return catalog.inspect(self.driver, table)
 
     def identities(self, tables: Collection[TableName]) -> dict[TableName, TableIdentity]:
-        rows = self.rows("SELECT name, rowid, rootpage FROM sqlite_master WHERE type = 'table'")
-        found = {name: TableIdentity(place, f"{place}:{page}") for name, place, page in rows}
-        return {table: found[table.name] for table in tables if table.name in found}
+        named = {table.name: table for table in tables}
+        rows = catalog.places(self.driver, list(named))
+        return {named[name]: TableIdentity(place, f"{place}:{page}") for name, place, page in rows}
 
     def declare(self, column: Column, *, in_key: bool = False) -> ColumnType:
         return types.column_type(types.native_type(column.type))

@@ -6,10 +6,10 @@ So is onInvalid: it changes no stored value, and a row that it let be rejected w
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -61,24 +61,56 @@ def fingerprint_of(config: Config, entry: Entry) -> dict[str, str]:
 
     Of a feed, only its hash and mask steps count.
     """
-    steps = entry.transformers if isinstance(entry, TableEntry) else []
-    if isinstance(entry, RecordFeedConfig):
-        steps = [step for record in entry.records.values() for step in record.transformers]
-    parts = _pipeline_parts(config, entry) if isinstance(entry, PipelineConfig) else {}
-    return {name: _hashed(part) for name, part in (parts | _protection_parts(steps, config.folder)).items()}
+    return _written_parts(entry) | _outside_parts(config, entry, partial(_database_part, config))
 
 
-def _protection_parts(steps: Sequence[AnyTransformerConfig], folder: Path) -> dict[str, Any]:
-    parts: dict[str, Any] = {}
-    if protecting := [step for step in steps if isinstance(step, ProtectingConfig)]:
+def fingerprints_of(config: Config, names: Iterable[str]) -> dict[str, dict[str, str]]:
+    """Does as `fingerprint_of` does for many entries. A variable or a secret's file may change between two calls."""
+    written, database_part = config.hashed_definitions, cache(partial(_database_part, config))
+    found = {}
+    for name in names:
+        entry = config.entries[name]
+        if name not in written:
+            written[name] = _written_parts(entry)
+        found[name] = written[name] | _outside_parts(config, entry, database_part)
+    return found
+
+
+def _written_parts(entry: Entry) -> dict[str, str]:
+    """Hashes what the config's own files say."""
+    parts = _pipeline_parts(entry) if isinstance(entry, PipelineConfig) else {}
+    if protecting := [step for step in _steps_of(entry) if isinstance(step, ProtectingConfig)]:
         parts[PROTECTED_COLUMNS] = [step.model_dump(exclude={"key"}, exclude_defaults=True) for step in protecting]
-    with suppress(ConfigError):
-        if keys := [check_value(key_of(step.key, folder)) for step in steps if isinstance(step, HashConfig)]:
-            parts[HASH_KEY] = keys
+    return {name: _hashed(part) for name, part in parts.items()}
+
+
+def _outside_parts(config: Config, entry: Entry, database_part: Callable[[str], dict[str, str]]) -> dict[str, str]:
+    """Hashes what may come from the environment or from a secret's file."""
+    parts: dict[str, str] = {}
+    source = entry.source if isinstance(entry, PipelineConfig) else None
+    if isinstance(source, SourceConfig):
+        parts |= database_part(source.connection)
+    elif isinstance(source, RestSourceConfig) and (host := _host_from_variables(source.url, config.folder)):
+        parts["service's host"] = _hashed(host)
+    if hashing := [step for step in _steps_of(entry) if isinstance(step, HashConfig)]:
+        with suppress(ConfigError):
+            parts[HASH_KEY] = _hashed([check_value(key_of(step.key, config.folder)) for step in hashing])
     return parts
 
 
-def _pipeline_parts(config: Config, pipeline: PipelineConfig) -> dict[str, Any]:
+def _database_part(config: Config, connection: str) -> dict[str, str]:
+    address = address_of(config, connection)
+    return {DATABASE: _hashed(address)} if address else {}
+
+
+def _steps_of(entry: Entry) -> Sequence[AnyTransformerConfig]:
+    if isinstance(entry, TableEntry):
+        return entry.transformers
+    records = entry.records.values() if isinstance(entry, RecordFeedConfig) else ()
+    return [step for record in records for step in record.transformers]
+
+
+def _pipeline_parts(pipeline: PipelineConfig) -> dict[str, Any]:
     source = pipeline.source
     left_out = _SETTINGS_THAT_CHANGE_NO_ROW | (_PARTS_OF_A_QUERY if isinstance(source, SourceConfig) else set())
     parts: dict[str, Any] = {
@@ -94,13 +126,9 @@ def _pipeline_parts(config: Config, pipeline: PipelineConfig) -> dict[str, Any]:
             for mode in SyncMode
         ],
     }
-    if isinstance(source, SourceConfig) and (address := address_of(config, source.connection)):
-        parts[DATABASE] = address
     if isinstance(source, SourceConfig) and (table_query := source.table_query()):
         # A query's words count in any letter case, but two of these names may differ in nothing else.
         parts["source table"] = [table_query.parts, table_query.columns]
-    if isinstance(source, RestSourceConfig) and (host := _host_from_variables(source.url, config.folder)):
-        parts["service's host"] = host
     return parts
 
 
