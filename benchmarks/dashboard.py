@@ -18,6 +18,7 @@ _ROWS_PER_TABLE = 2000
 _GROUP_SIZE = 20
 # One table in this many fails its last load.
 _FAILING_EVERY = 20
+_FILTERED = ("/?state=unhealthy", "/?tag=plant_3", "/?q=table_1")
 
 
 class Dashboard:
@@ -42,9 +43,9 @@ class Dashboard:
             )
         )
 
-    def first_page_seconds(self) -> float:
+    def first_page_seconds(self, address: str = "/") -> float:
         assert self.process.stdout
-        print(file=self.process.stdin, flush=True)
+        print(address, file=self.process.stdin, flush=True)
         answer = json.loads(self.process.stdout.readline())
         assert self.heading in answer["page"], answer["page"][:9000]
         return float(answer["seconds"])
@@ -80,6 +81,7 @@ def measure(site: Site) -> Outcome:
     trees = {"tablesync": _REPOSITORY}
     trees |= {f"Revision {one}": _check_out(one, site.folder / f"tree_{at}") for at, one in enumerate(site.revisions)}
     timings = [Timing(name, []) for name in trees]
+    filtered = {address: Timing(f"tablesync, {address}", []) for address in _FILTERED}
     with ExitStack() as cleanup:
         dashboards = [
             Dashboard(tree, site.folder / f"dashboard_{at}", names, cleanup) for at, tree in enumerate(trees.values())
@@ -90,7 +92,9 @@ def measure(site: Site) -> Outcome:
         for _ in range(site.rounds):
             for dashboard, timing in zip(dashboards, timings, strict=True):
                 timing.samples.append(dashboard.first_page_seconds())
+            for address, timing in filtered.items():
+                timing.samples.append(dashboards[0].first_page_seconds(address))
     ours, *others = timings
     work = f"The first page for {len(names):,} tables, in CPU time"
     figures = [Figure(work, ours.seconds / other.seconds, f"{{:.2f}} x {other.name}", at_most=1) for other in others]
-    return Outcome(work, timings, figures)
+    return Outcome(work, [*timings, *filtered.values()], figures)

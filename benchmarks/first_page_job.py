@@ -1,8 +1,9 @@
-"""Fills a ledger for every table of a config, then draws the dashboard's first page once for each line of its input.
+"""Fills a ledger for every table of a config, then draws the dashboard's page at each address in its input.
 
 It runs in the tree that is timed, so it uses only what every revision has.
 """
 
+import gc
 import json
 import os
 import sqlite3
@@ -14,6 +15,12 @@ from pathlib import Path
 from uuid import UUID, uuid5
 
 import pipelines
+
+_COPY_RECORD = """
+INSERT INTO tablesync_tables (name, object_id, storage, row_count, first_rows, generation, last_loss)
+SELECT copy.name, copy.rowid, copy.rowid || ':' || copy.rootpage, row_count, first_rows, generation, last_loss
+FROM tablesync_tables original, sqlite_master copy WHERE original.name = ? AND copy.name = ?
+"""
 
 tree, app_module, *failing = sys.argv[1:]
 assert Path(pipelines.__file__).is_relative_to(tree), pipelines.__file__
@@ -42,6 +49,9 @@ def copy_load(ledger: sqlite3.Connection, original: str, names: list[str]) -> No
             ledger.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", copies)
     for name in names:
         ledger.execute(f"CREATE TABLE {name} AS SELECT * FROM {original}")
+    # An older tree keeps no record of its tables.
+    if ledger.execute("SELECT 1 FROM sqlite_master WHERE name = 'tablesync_tables'").fetchone():
+        ledger.executemany(_COPY_RECORD, [(original, name) for name in names])
 
 
 healthy = [name for name in json.loads(path.read_text())["pipelines"] if name not in failing]
@@ -53,8 +63,12 @@ with closing(sqlite3.connect(path.with_name("reports.db"))) as destination, dest
     for first, *others in (healthy, failing):
         copy_load(destination, first, others)
 
-client = import_module(app_module).create_app().test_client()
-for _ in sys.stdin:
+module = import_module(app_module)
+# The tablesync command also spares the collector its imports.
+gc.collect()
+gc.freeze()
+client = module.create_app().test_client()
+for line in sys.stdin:
     started = time.process_time()
-    page = client.get("/").text
+    page = client.get(line.strip()).text
     print(json.dumps({"seconds": time.process_time() - started, "page": page}), flush=True)
