@@ -92,8 +92,9 @@ def measure(site: Site) -> Outcome:
         for _ in range(site.rounds):
             for dashboard, timing in zip(dashboards, timings, strict=True):
                 timing.samples.append(dashboard.first_page_seconds())
-            for address, timing in filtered.items():
-                timing.samples.append(dashboards[0].first_page_seconds(address))
+        # If these took turns too, the garbage collector's long runs could always fall on the same address.
+        for address, timing in filtered.items():
+            timing.samples.extend(dashboards[0].first_page_seconds(address) for _ in range(site.rounds))
     ours, *others = timings
     work = f"The first page for {len(names):,} tables, in CPU time"
     figures = [Figure(work, ours.seconds / other.seconds, f"{{:.2f}} x {other.name}", at_most=1) for other in others]

@@ -144,8 +144,8 @@ def test_a_thousand_tables_take_a_few_queries(orders, client):
     sa.event.listen(sa.Engine, "before_cursor_execute", count)
     page = client.get("/").text
     sa.event.remove(sa.Engine, "before_cursor_execute", count)
-    # The ledger's format is read three times. Running runs, schedule slots, rejects and source slots take one each.
-    # The tables' records, their states and their last runs take one for each 500.
+    # The ledger's format is read to see that the database answers, then for the tables, then for unused slots.
+    # Running runs, schedule slots, rejects and source slots take one each. Records, states and runs take one per 500.
     assert ("1,000 tables" in page, page.count("3 rows in"), len(statements)) == (True, 100, 3 + 4 + 3 * 2)
     assert client.get("/?q=t999").text.count("3 rows in") == 1
     assert 'data-table="T999"' in client.get("/?page=10").text
