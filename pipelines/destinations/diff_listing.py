@@ -17,6 +17,8 @@ from pipelines.values.types import Column, ColumnType, Kind
 # These two hold for each kind of difference, so that a million missing rows do not hide one that is different.
 MOST_ROWS = 100_000
 MOST_CHARACTERS = 50_000_000
+# A repair keeps the table's writers waiting while it records, so its two limits are smaller by this factor.
+_LESS_UNDER_LOCK = 10
 LONGEST_VALUE = 10_000
 HIDDEN_KEY = "(hidden)"
 _VALUES_PER_READ = 4_000
@@ -37,8 +39,10 @@ class Privacy:
 
 
 class Listing:
-    def __init__(self, session: Session, staged: StagingTable, privacy: Privacy) -> None:
+    def __init__(self, session: Session, staged: StagingTable, privacy: Privacy, *, under_lock: bool) -> None:
         self._session, self._dialect, self._staged, self._privacy = session, session.dialect, staged, privacy
+        factor = _LESS_UNDER_LOCK if under_lock else 1
+        self._most_rows, self._most_characters = MOST_ROWS // factor, MOST_CHARACTERS // factor
         self._work_table: TableName | None = None
         self._rows = self._characters = 0
         # A sentence for each limit that was reached.
@@ -49,12 +53,13 @@ class Listing:
         for selection in selections:
             for content in self._contents(selection):
                 row = self._parse(kind, selection, content)
-                if self._rows == MOST_ROWS:
-                    self._reached(f"Only the first {MOST_ROWS:,} {kind} rows were recorded.")
+                if self._rows == self._most_rows:
+                    self._reached(f"Only the first {self._most_rows:,} {kind} rows were recorded.")
                     return
-                if self._characters > MOST_CHARACTERS:
+                if self._characters > self._most_characters:
                     rest = "Later rows have only their keys" if row.key else "Later rows were not recorded"
-                    self._reached(f"The values of the {kind} rows reached {MOST_CHARACTERS:,} characters. {rest}.")
+                    most = f"{self._most_characters:,} characters"
+                    self._reached(f"The values of the {kind} rows reached {most}. {rest}.")
                     if not row.key:
                         return
                     row = replace(row, source={}, table={})
@@ -69,7 +74,7 @@ class Listing:
     def _contents(self, selection: Selection) -> Iterator[str]:
         session, work = self._session, self._emptied_work_table()
         # One more row than is wanted shows that the limit was reached.
-        most = MOST_ROWS - self._rows + 1
+        most = self._most_rows - self._rows + 1
         rows = f"{selection.rows.text} AND tablesync_place <= {most}"
         values = f"tablesync_place, {selection.copies} AS copies, {self._as_json(selection)} AS content"
         listed = self._dialect.evaluated_first(f"SELECT {values} FROM {rows}")

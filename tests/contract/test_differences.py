@@ -86,6 +86,16 @@ def test_pending_rows_follow_the_wrong_ones_and_unfit_rows_have_their_reason(pro
         assert (rows[2].kind, rows[2].columns, "'too long'" in rows[2].note) == ("unfit", ["status"], True)
 
 
+@pytest.mark.slow
+def test_a_repair_records_fewer_rows_than_a_verify_and_fixes_all(project, destination, monkeypatch):
+    monkeypatch.setattr(diff_listing, "MOST_ROWS", 20)
+    loaded(project)
+    destination.run("UPDATE orders SET status = 'x'")
+    verify, repair = (project.sync(mode).differences for mode in ("verify", "repair"))
+    assert (verify.recorded, repair.recorded, repair.different, repair.remaining) == (10, 2, 10, 0)
+    assert repair.limits == ("Only the first 2 different rows were recorded.",)
+
+
 def test_each_limit_is_kept_and_named(project, destination, monkeypatch):
     for name, limit in {"MOST_ROWS": 5, "MOST_CHARACTERS": 60, "LONGEST_VALUE": 7, "_VALUES_PER_READ": 4}.items():
         monkeypatch.setattr(diff_listing, name, limit)

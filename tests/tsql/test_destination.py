@@ -199,7 +199,7 @@ def reconcile(server, engine):
         check = Reconciliation(session, rows, RepairOptions(mode, WINDOW, flag), every=every, recent=recent)
         check.size()
         server.answers = {r"SELECT SUM\(balance": [(1, 1, 1), (-1, 1, -1)]} | server.answers
-        listing = Listing(session, rows, Privacy(mapping.key, protected=["int"]))
+        listing = Listing(session, rows, Privacy(mapping.key, protected=["int"]), under_lock=False)
         selections = check.compare()[1]
         assert any(selections.values())
         for kind, some in selections.items():

@@ -161,7 +161,7 @@ class VerifyPublish(TablePublish):
         if not found.total:
             return found
         privacy = self._privacy()
-        listing = Listing(self._tx.destination, self._staged, privacy)
+        listing = Listing(self._tx.destination, self._staged, privacy, under_lock=self._writes)
         rows = chain(*(listing.rows(kind, some) for kind, some in selections.items()), map(_unfit_row, unfit))
         recorded, limits = 0, [_NOT_RECORDED]
         with self.attempt.step("record") as step, self._tx.destination.unless_refused():
