@@ -109,9 +109,10 @@ def _statuses(config: Config, ledger: Ledger, entries: list[str]) -> list[TableS
         # The records are read before the states, so that a publish in between cannot look like a loss.
         filled = {name: [table] for name, table in tables.items()} | record_tables_of(config, tx.destination, entries)
         records = tx.ledger.tables.of({str(table) for listed in filled.values() for table in listed})
-        found = _from_runs(config, tx, owners_on(config, tables, entries), running)
+        owners = owners_on(config, tables, entries)
+        states = _states(config, tx, owners)
+        from_runs = _from_runs(config, tx, owners, states, running)
         now = tx.ledger.now()
-    states = {status.pipeline: status.pipeline_state for status in found}
     loaded = {table for name, listed in filled.items() if states[name].has_published for table in listed}
     conditions = _table_conditions(ledger, loaded, records, _tables_being_changed(running))
     fingerprints = fingerprints_of(config, entries)
@@ -140,8 +141,8 @@ def _statuses(config: Config, ledger: Ledger, entries: list[str]) -> list[TableS
 
     logs = logs_in_use(config, ledger) if any(reads_log(config, name) for name in entries) else {}
     return [
-        with_backfill(replace(one, completeness=completeness(one.pipeline), logs=tuple(logs.get(one.pipeline, ()))))
-        for one in found
+        with_backfill(status(completeness=completeness(name), logs=tuple(logs.get(name, ()))))
+        for name, status in from_runs.items()
     ]
 
 
@@ -169,14 +170,21 @@ def _current_hooks(tx: Transaction, owners: dict[str, Owner], running: list[Run]
     return current
 
 
-def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], running: list[Run]) -> list[TableStatus]:
-    current = _current_runs(tx, owners, [run for run in running if not run.is_hook])
-    current_hooks = _current_hooks(tx, owners, [run for run in running if run.is_hook])
+def _states(config: Config, tx: Transaction, owners: dict[str, Owner]) -> dict[str, PipelineState]:
     states = tx.ledger.states.for_status({name: owner.destination for name, owner in owners.items()})
     for name in states.keys() & config.groups:
         # A group that goes back to earlier members finds its state from then, and may have been resumed since.
         if not any(states[member].paused for member in config.members_of(name)):
             states[name] = replace(states[name], paused=False)
+    return states
+
+
+def _from_runs(
+    config: Config, tx: Transaction, owners: dict[str, Owner], states: dict[str, PipelineState], running: list[Run]
+) -> dict[str, partial[TableStatus]]:
+    """Fills in what the ledger says of each entry. The caller adds what its table and its source's log say."""
+    current = _current_runs(tx, owners, [run for run in running if not run.is_hook])
+    current_hooks = _current_hooks(tx, owners, [run for run in running if run.is_hook])
     slots = tx.ledger.states.every_slot()
     rejects = tx.ledger.rejects.count_open()
     now = tx.ledger.now()
@@ -187,7 +195,7 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
     ended |= {run.id: run for run in tx.ledger.runs.for_status(stopped - ended.keys())}
     group_runs = {run_id: ended[run_id] for run_id in stopped if run_id in ended}
     taken = {name: plausible_slots(slots[state.key], now) for name, state in states.items()}
-    found = []
+    found = {}
     for name, state in states.items():
         group = config.group_of(name)
         owner, past = owners[name], summaries[name]
@@ -200,7 +208,8 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
         failing = [past.failing[kind] for kind in [FULL_LOAD, *config.entries[name].schedule] if kind in past.failing]
         failures = [(ended[run_id], count) for run_id, count in failing if run_id in ended]
         failures = [(run, count) for run, count in failures if not _is_made_good(run, state, loads, now)]
-        status = _status_of(config, name)(
+        found[name] = partial(
+            _status_of(config, name),
             replace(state, paused=True) if group and states[group].paused else state,
             next_due=_next_due(config, name, states, taken),
             last_run=last_run,
@@ -215,7 +224,8 @@ def _from_runs(config: Config, tx: Transaction, owners: dict[str, Owner], runnin
             current_hooks=current_hooks.get(name),
             failed_hooks=FailedHooks.of(past) if config.hooks_of(name) else None,
         )
-        found.append(_with_files(tx, status) if name in config.feeds else status)
+        if name in config.feeds:
+            found[name] = partial(replace, _with_files(tx, found[name]()))
     return found
 
 

@@ -133,6 +133,8 @@ def _pipeline_parts(pipeline: PipelineConfig) -> dict[str, Any]:
 
 
 def differences(stored: dict[str, str], current: dict[str, str]) -> list[str]:
+    if stored == current:
+        return []
     # A definition that has no such part protected nothing.
     stored = {PROTECTED_COLUMNS: "", **stored}
     return [name for name, hashed in current.items() if stored.get(name, hashed) != hashed]
