@@ -11,6 +11,7 @@ from pipelines.ledger.runs import Run, Status
 from pipelines.monitoring.problems import Evidence, EvidenceKind, Problem, ProblemKind, Remedy, RemedyKind
 from pipelines.monitoring.reports import found_damage, summary
 from pipelines.operations.sync.completeness import mass_rewrites_rows
+from pipelines.operations.verify.findings import findings_of
 
 
 def _pipelines_of(config: Config, name: str) -> list[PipelineConfig]:
@@ -62,7 +63,9 @@ def problem_of_check(config: Config, run: Run) -> Problem:
         advice, remedies = _check_again(config, run)
     else:
         kind, evidence = ProblemKind.DIFFERS, (Evidence(EvidenceKind.DIFFERENCES, run.id),)
-        message = f"Its last {message}"
+        message, found = f"Its last {message}", findings_of(run)
+        if found and run.mode == CheckMode.VERIFY and found.pending:
+            message += f" The next sync brings {found.pending:,} of these {found.total:,} differences."
         advice, remedies = fix_for_differences(config, run)
     return Problem(kind, message, advice, run.is_group, evidence, remedies)
 
