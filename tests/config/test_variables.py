@@ -61,13 +61,13 @@ def test_a_file_or_a_variable_may_hold_a_whole_url_but_names_no_file(file, monke
 
 
 def test_a_user_from_a_file_is_escaped_alone_or_with_its_password(file):
-    for name, content in {"user": "a/b%40@site", "password": "p@:/%#", "login": "a/b%40@site:p@:/%#"}.items():
+    for name, content in {"user": "ann/lee%40@site", "password": "p@:/%#", "login": "ann/lee%40@site:p@:/%#"}.items():
         (file.folder / name).write_text(f"{content}\n")
         os.utime(file.folder / name, (0, 0))
     for login in ("${file:user}:${file:password}", "${file:login}"):
         found = make_url(url(file, f"postgresql://{login}@127.0.0.1/erp"))
-        assert (found.username, found.password, found.host) == ("a/b%40@site", "p@:/%#", "127.0.0.1")
-    assert redact("a/b%40@site sent p@:/%#") == "a/b%40@site sent ***"
+        assert (found.username, found.password, found.host) == ("ann/lee%40@site", "p@:/%#", "127.0.0.1")
+    assert redact("ann/lee%40@site sent p@:/%#") == "ann/lee%40@site sent ***"
 
 
 @pytest.fixture
