@@ -94,7 +94,7 @@ class AuditTrail:
 
     @property
     def gaps(self) -> list[str]:
-        return [f"Any events in {connection} are left out. {error}" for connection, error in self.errors.items()]
+        return [f"Any events in {self.config.label(name)} are left out. {error}" for name, error in self.errors.items()]
 
     def read(self, query: Callable[[Transaction], Iterable[T]]) -> list[T]:
         found: list[T] = []

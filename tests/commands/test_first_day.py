@@ -77,7 +77,7 @@ def test_no_page_log_or_alert_names_an_implicit_connection(tmp_path, monkeypatch
     monkeypatch.setenv(CONFIG_VARIABLE, str(path))
     monkeypatch.setattr(broker, "take_turn", lambda *_: True)
     loaded, client = load_config(), create_app().test_client()
-    pages = ["/", "/table?name=Orders", "/run?id=1", "/files", "/audit", "/health", "/metrics"]
+    pages = ["/", "/table?name=Orders", "/run?id=1", "/files", "/audit", "/activity", "/health", "/metrics"]
     texts = [client.get(page).text for page in pages]
     send_alerts(loaded, Alerter().swap)
     Sweeper("worker")._sweep(loaded, loaded.settings.default_destination)

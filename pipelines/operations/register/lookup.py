@@ -95,7 +95,7 @@ class FileSearch:
                         search.counts += tx.ledger.files.counts(wanted.text, wanted.run_id)
                         search.ledgers.append(ledger)
             except SyncError as error:
-                search.errors.append(f"The files in {connection} are left out. {error}")
+                search.errors.append(f"The files in {config.label(connection)} are left out. {error}")
         return search
 
     def _counted(self, by: Callable[[str, str], str], process: str | None, statuses: Iterable[str]) -> Counter[str]:
