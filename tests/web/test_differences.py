@@ -80,6 +80,24 @@ def test_a_verify_leads_to_every_differing_row_and_to_its_repair(damaged, serve,
     expect(rows).to_have_count(1)
 
 
+@pytest.mark.slow
+def test_the_last_verify_is_still_reached_200_runs_later(site, serve, page):
+    create(site.database, "id integer PRIMARY KEY, name text", [(1, "Ann"), (2, "Bo")])
+    site.pipeline(
+        destination={"table": "copy"}, syncModes={"incremental": {"query": "SELECT * FROM orders WHERE id = 2"}}
+    )
+    site.sync()
+    site.database.run("UPDATE copy SET name = 'Anne' WHERE id = 1")
+    site.sync("verify")
+    for _ in range(201):
+        site.sync("incremental")
+    url = serve(site.path)
+    for path in ("/", "/table?name=Orders"):
+        page.goto(url + path)
+        page.get_by_role("link", name="See the differing rows").click()
+        expect(page.locator('[data-label="Source"], [data-label="Table"]')).to_have_text(["Ann", "Anne"])
+
+
 def test_differences_are_paged_filtered_and_downloaded_whole(damaged, client, monkeypatch):
     address = f"/differences?run={damaged.sync('verify').run_id}"
     assert [key for n in (1, 2, 3) for key in keys_on(client.get(f"{address}&page={n}").text)] == [250, *range(1, 250)]
