@@ -42,6 +42,12 @@ def test_the_sync_button_catches_up_a_table_that_was_never_loaded(site, client):
     assert stock.is_copy(site, "copy")
 
 
+def test_the_plot_of_a_load_without_rows_counts_none(orders, client):
+    orders.database.run("DROP TABLE orders")
+    orders.fail("Orders")
+    assert "The last load: up to 0 rows and" in client.get("/").text
+
+
 def test_the_plot_has_a_bar_for_each_load_and_marks_a_failure(orders, client):
     assert 'class="plot"' not in client.get("/").text
     orders.sync()

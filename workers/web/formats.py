@@ -47,16 +47,17 @@ def _now() -> str:
 
 def _plot(recent: Sequence[Sequence[Any]]) -> dict[str, str]:
     """Gives SVG paths: a bar for the rows of each good load, a full bar for each failed one, and a line of seconds."""
-    most_rows = max((rows for _, rows, _ in recent), default=0) or 1
-    most_seconds = max((seconds for _, _, seconds in recent), default=0) or 1
+    most_rows = max((rows for _, rows, _ in recent), default=0)
+    most_seconds = max((seconds for _, _, seconds in recent), default=0)
     paths = {"good": "", "bad": "", "line": ""}
     for at, (succeeded, rows, seconds) in enumerate(recent, RECENT_LOADS - len(recent)):
         x = at * _BAR + _BAR // 2
-        height = max(round(rows / most_rows * _HEIGHT), 1) if succeeded else _HEIGHT
+        height = max(round(rows / (most_rows or 1) * _HEIGHT), 1) if succeeded else _HEIGHT
         paths["good" if succeeded else "bad"] += f"M{x} {_HEIGHT}v-{height}"
-        paths["line"] += f"{x},{_HEIGHT - 1 - round(seconds / most_seconds * (_HEIGHT - 2))} "
+        paths["line"] += f"{x},{_HEIGHT - 1 - round(seconds / (most_seconds or 1) * (_HEIGHT - 2))} "
     most = f"up to {counted(most_rows, 'row')} and {reports.duration(most_seconds)}"
-    return paths | {"title": f"The last {counted(len(recent), 'load')}: {most}"}
+    loads = "load" if len(recent) == 1 else counted(len(recent), "load")
+    return paths | {"title": f"The last {loads}: {most}"}
 
 
 def _without_secrets(value: Any) -> Any:
