@@ -271,7 +271,7 @@ def _failed_files(config: Config, status: TableStatus, newest: File) -> Problem:
     name = status.pipeline
     remedy = (
         "`tablesync files --status FAILED` says why. Send a corrected file under the same name, or fix the cause "
-        f"and run `{command('retry', name)}`. `tablesync files skip {newest.id}` gives {newest.name} up. If its "
+        f"and run `{command('retry', name)}`. To give {newest.name} up, run `tablesync files skip {newest.id}`. If its "
         f"correction was loaded under another name, run `tablesync files supersede {newest.id} --by THAT_NAME`."
     )
     message = f"{counted(status.failed_files, 'file')} set aside."

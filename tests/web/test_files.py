@@ -195,7 +195,7 @@ def test_a_feed_stays_unhealthy_while_a_file_waits_or_the_cause_may_remain(site,
     deliver(site, "prices_b.csv", "2=x")
     first, last = site.files()
     follow(site, problems(site), "files skip")
-    assert f"files skip {first.id}` gives prices_a.csv up" in problems(site)
+    assert f"To give prices_a.csv up, run `tablesync files skip {first.id}`" in problems(site)
     tablesync(site.folder, "files", "retry", first.id)
     assert "prices_a.csv waits" in problems(site)
     assert "stays unhealthy until one does" in text_of(client, f"/file?id={last.id}")

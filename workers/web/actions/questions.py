@@ -22,20 +22,20 @@ _NAMES: dict[str, str] = {SyncMode.MASS: "full load", CheckMode.REPAIR: "repair"
 
 def _effect_on(config: Config, status: TableStatus, mode: str) -> str:
     pipeline = config.pipelines[status.pipeline]
-    table = f"The table {pipeline.destination.table} in {pipeline.destination.connection}"
+    table = f'In the table "{pipeline.destination.table}" of {pipeline.destination.connection}'
     flag = pipeline.sync_modes.deletes.flag_column
     removed = f"flagged in {flag}" if flag else "deleted"
     if mode == CheckMode.DELETES:
-        return f"{table}: the rows that the source lacks are {removed}."
+        return f"{table}, the rows that the source lacks are {removed}."
     if mode == CheckMode.REPAIR:
-        return f"{table}: missing rows are inserted, rows that differ are overwritten, and extra rows are {removed}."
+        return f"{table}, missing rows are inserted, rows that differ are overwritten, and extra rows are {removed}."
     mass = pipeline.sync_modes.mass
     if mass.pre_purge:
         rows = f"its rows where {mass.purge_where}" if mass.purge_where else "all its rows"
-        return f"{table}: {rows} are replaced with those that are read. It stays as it is if the load fails."
+        return f"{table}, {rows} are replaced with those that are read. It stays as it is if the load fails."
     if pipeline.appends_in(SyncMode.MASS):
-        return f"{table}: every row of the source is appended, so the rows that it has already will be there twice."
-    return f"{table}: every row of the source is merged in, and overwrites the row with its key."
+        return f"{table}, every row of the source is appended, so the rows that it has already will be there twice."
+    return f"{table}, every row of the source is merged in, and overwrites the row with its key."
 
 
 def _effects(config: Config, request: Request) -> list[str]:
