@@ -1,6 +1,7 @@
 """Logins, single sign-on through a proxy, and who has to wait after wrong logins."""
 
 import re
+from contextlib import closing
 from types import SimpleNamespace
 
 import httpx
@@ -140,3 +141,23 @@ def test_the_real_server_passes_on_the_proxys_headers(orders):
     finally:
         server.process.terminate()
         server.end()
+
+
+@pytest.mark.slow
+def test_in_a_browser_only_the_offender_behind_a_proxy_has_to_wait(orders, serve, browser, monkeypatch):
+    monkeypatch.setenv("TABLESYNC_WEB_LOGIN", "ann:right")
+    monkeypatch.setenv("TABLESYNC_WEB_PROXIES", "127.0.0.1")
+    url = serve(orders.path, create_app(access=Access.from_environment()))
+
+    def visit(address, password, path="/"):
+        # The browser sends the header that a proxy on this machine would add.
+        headers, credentials = {"X-Forwarded-For": address}, {"username": "ann", "password": password}
+        with closing(browser.new_context(extra_http_headers=headers, http_credentials=credentials)) as context:
+            page = context.new_page()
+            return page.goto(url + path).status, page.content()
+
+    for _ in range(MOST_WRONG_LOGINS):
+        visit(OFFENDER, "wrong")
+    status, text = visit(OFFENDER, "right")
+    assert (status, "Too many wrong logins" in text) == (429, True)
+    assert [visit(COLLEAGUE, "right", path)[0] for path in ("/", "/health")] == [200, 200]
