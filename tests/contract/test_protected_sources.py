@@ -218,14 +218,17 @@ def test_the_guides_statements_remove_old_values_and_leave_the_ledger_whole(peop
     configure()
     for name in ("Staff", "Other"):
         people.sync("incremental", name)
-    assert tables_with(people.destination, "canary") == {"staff", "tablesync_rejects", "tablesync_events"}
+    people.destination.run("UPDATE staff SET ssn = 'altered'")
+    people.sync("verify", "Staff")
+    places = {"tablesync_rejects", "tablesync_events", "tablesync_differences"}
+    assert tables_with(people.destination, "canary") == places
     configure(HASH)
     people.destination.run("DELETE FROM staff")
     people.source.run("UPDATE orders SET status = 'ok'")
     people.sync("incremental", "Staff")
 
     statements = re.findall("`(DELETE FROM .*?)`", GUIDE.read_text())
-    assert len(statements) == 2
+    assert len(statements) == len(places)
     for statement in statements:
         people.destination.run(statement)
     assert tables_with(people.destination, "canary") == set()
