@@ -1,14 +1,13 @@
 """The rows that a verify or a repair found to differ, with their values as text."""
 
 import json
-import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 
 import sqlalchemy as sa
 
-from pipelines.ledger.repository import Repository, pages
+from pipelines.ledger.repository import LIKE_ESCAPE, Repository, like_escaped, pages
 from pipelines.ledger.runs import Run
 from pipelines.ledger.schema import differences, runs
 
@@ -79,8 +78,7 @@ def _delimited(columns: Sequence[str]) -> str:
 
 
 def _contains(column: sa.Column[str], text: str) -> sa.ColumnElement[bool]:
-    # SQL Server takes [ as a wildcard too.
-    return column.like("%" + re.sub(r"[/%_\[]", r"/\g<0>", text) + "%", escape="/")
+    return column.like(f"%{like_escaped(text)}%", escape=LIKE_ESCAPE)
 
 
 class DifferingRows(Repository):

@@ -14,7 +14,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from pipelines.errors import FencedError
-from pipelines.ledger.repository import Repository, RowUpdate, given, pages
+from pipelines.ledger.repository import LIKE_ESCAPE, Repository, RowUpdate, given, like_escaped, pages
 from pipelines.ledger.runs import Run
 from pipelines.ledger.schema import fetched, files, loads, moves, rejects, runs
 
@@ -151,8 +151,8 @@ def _has_part(column: sa.ColumnElement[str], word: str) -> sa.ColumnElement[bool
     for letter in sorted(set(word)):
         if not letter.isascii() and len(letter.upper()) == 1:
             column = sa.func.replace(column, letter.upper(), letter)
-    pattern = re.sub(r"[%_\[!]", r"!\g<0>", word).replace("*", "%").replace("?", "_")
-    return sa.func.lower(column).like(f"%{pattern}%", escape="!")
+    pattern = like_escaped(word).replace("*", "%").replace("?", "_")
+    return sa.func.lower(column).like(f"%{pattern}%", escape=LIKE_ESCAPE)
 
 
 def _matching(text: str, run_id: str | None) -> list[sa.ColumnElement[bool]]:

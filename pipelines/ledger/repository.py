@@ -1,5 +1,6 @@
 """The base of the classes that query the ledger's tables."""
 
+import re
 from collections.abc import Callable, Collection, Sequence
 from functools import lru_cache
 from typing import Any, Generic, TypeVar
@@ -10,6 +11,7 @@ from pipelines.common import codec
 from pipelines.engines.destination import LedgerSession
 from pipelines.ledger.schema import Document
 
+LIKE_ESCAPE = "!"
 _VALUES_PER_STATEMENT = 500
 # A table has one state, and the status reads a few of its runs.
 _MOST_SHARED_ROWS = 8192
@@ -27,6 +29,11 @@ def pages(values: Collection[str]) -> list[list[str]]:
 def given(column: sa.ColumnElement[Any]) -> sa.ColumnElement[bool]:
     """Compares the column with the parameter `of_<column>`. In an UPDATE, its plain name stands for its new value."""
     return column == sa.bindparam(f"of_{column.key}")
+
+
+def like_escaped(text: str) -> str:
+    """Makes text stand for itself in a LIKE whose escape is LIKE_ESCAPE. SQL Server takes [ as a wildcard too."""
+    return re.sub(rf"[%_\[{LIKE_ESCAPE}]", rf"{LIKE_ESCAPE}\g<0>", text)
 
 
 class RowUpdate:
