@@ -72,7 +72,8 @@ class RejectList:
         yield ["table", "run", "rejected at", *(f"key {name}" for name in key), "column", "reason", *columns]
         for reject, row in self.rows():
             origin = reject.pipeline, reject.run_id, reject.rejected_at.isoformat(" ", "seconds")
-            key_values = [key_as_text(reject.row_key).get(name, "") for name in key]
+            own_key = key_as_text(reject.row_key)
+            key_values = [own_key.get(name, "") for name in key]
             yield [*origin, *key_values, reject.column_name or "", reject.reason, *(row.get(n, "") for n in columns)]
 
 
