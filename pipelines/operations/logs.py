@@ -1,11 +1,11 @@
 """Says which slots a config has in its sources, which of them its pipelines still use, and removes them."""
 
 import hashlib
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta
 
+from pipelines.common.names import command
 from pipelines.config.changes import LogChanges
 from pipelines.config.config import Config
 from pipelines.engines.registry import engine_for
@@ -153,7 +153,7 @@ def refuse_if_in_a_run(ledger: Ledger, slot: Slot) -> None:
             if any(_is_using(part, slot) for part in parts):
                 raise TableBusyError(
                     f"The {run.mode} run {run.id[:8]} of {run.pipeline} is using {slot.name}, so it was not removed. "
-                    f"Run `tablesync pause {shlex.quote(run.pipeline)}`, and wait for that run or cancel it."
+                    f"Run `{command('pause', run.pipeline)}`, and wait for that run or cancel it."
                 )
 
 

@@ -1,13 +1,12 @@
 """The commands that report on the tables: `status`, `history`, `audit` and `health`."""
 
-import shlex
 from collections.abc import Iterator
 from typing import Annotated
 
 import typer
 
 from pipelines.audit.story import Story, story_of
-from pipelines.common.names import counted, listing
+from pipelines.common.names import command, counted, listing
 from pipelines.config.config import Config
 from pipelines.config.loader import load_config
 from pipelines.ledger.pipeline_state import ROW_COUNTS
@@ -149,10 +148,10 @@ def _group_notes(group: TableStatus) -> Iterator[str]:
     name = group.pipeline
     if group.state == PARTLY_LOADED:
         unloaded = [member.pipeline for member in group.members if member.state == NEVER_RUN]
-        yield f"{name}: nothing was loaded yet for {listing(unloaded)}. Run `tablesync sync {shlex.quote(name)}`."
+        yield f"{name}: nothing was loaded yet for {listing(unloaded)}. Run `{command('sync', name)}`."
     paused = [member.pipeline for member in group.members if member.pipeline_state.paused]
     if paused and not group.pipeline_state.paused:
-        resume = f"`tablesync resume {shlex.quote(name)}`"
+        resume = f"`{command('resume', name)}`"
         yield f"{name}: its schedule is stopped by the pause of {listing(paused)}. Run {resume}."
 
 

@@ -1,11 +1,11 @@
 """Adopts a table that something else has filled, so that it needs no full load."""
 
-import shlex
 from dataclasses import asdict, replace
 from datetime import datetime
 from itertools import chain
 from typing import Any
 
+from pipelines.common.names import command
 from pipelines.config.config import Config
 from pipelines.config.parameters import in_zone
 from pipelines.destinations.table_condition import condition_of, record_table
@@ -59,9 +59,7 @@ def _tables_to_adopt(config: Config, tx: Transaction, pipeline: str) -> list[Tab
     named = named or [tables_of(config, tx.destination, [pipeline])[pipeline]]
     tables = [table for table in named if tx.destination.exists(table)]
     if not tables:
-        raise UsageError(
-            f"{pipeline}: there is no table {named[0]} to adopt. Run `tablesync sync {shlex.quote(pipeline)}`."
-        )
+        raise UsageError(f"{pipeline}: there is no table {named[0]} to adopt. Run `{command('sync', pipeline)}`.")
     return tables
 
 

@@ -1,11 +1,11 @@
 """Before a merge, asks the source whether ab100 is a second row beside the stored AB100, or that row's new key."""
 
-import shlex
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+from pipelines.common.names import command
 from pipelines.config import verify_settings
 from pipelines.config.modes import CheckMode
 from pipelines.config.parameters import Window
@@ -41,7 +41,7 @@ def check_key_collisions(attempt: Attempt, spec: LoadSpec, plan: Plan) -> list[s
     if len(changes) == _MOST_CHANGES:
         warnings.append(
             f"Only the first {_MOST_CHANGES:,} keys that differ from their stored form were looked up in the source. "
-            f"Run `tablesync verify {shlex.quote(attempt.run.pipeline)}` to check the rest."
+            f"Run `{command('verify', attempt.run.pipeline)}` to check the rest."
         )
     return warnings
 

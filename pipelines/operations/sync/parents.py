@@ -1,14 +1,13 @@
 """What a publish does about a foreign key without a parent: it rejects the row, or says how to get the parent."""
 
 import json
-import shlex
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 from pipelines.common.graphs import reachable
-from pipelines.common.names import counted
+from pipelines.common.names import command, counted
 from pipelines.config.config import Config
 from pipelines.config.modes import CheckMode
 from pipelines.destinations.mapping import TableMapping
@@ -68,13 +67,13 @@ def describe_held(key: ParentKey, rows: int, parent: LoadSpec, child: LoadSpec |
     """`child` is None if that member takes no part in the run."""
     name = parent.request.group or parent.request.table
     if child is None or child.request.mode is CheckMode.VERIFY:
-        cause = f"rows that only a load can delete. Run `tablesync sync {shlex.quote(name)}` first"
+        cause = f"rows that only a load can delete. Run `{command('sync', name)}` first"
     elif child.is_check and child.flag_column:
         cause = f"rows that stay, if only flagged as deleted. Give {parent.request.table} a flagColumn too"
     elif child.request.mode is CheckMode.DELETES:
-        cause = f"rows that the source still has. Run `tablesync sync {shlex.quote(name)}` first"
+        cause = f"rows that the source still has. Run `{command('sync', name)}` first"
     elif not (child.is_check or child.mode.pre_purge):
-        cause = f"rows that this run does not delete. `tablesync sync {shlex.quote(name)} --mode deletes` deletes both"
+        cause = f"rows that this run does not delete. `{command('sync', name, '--mode deletes')}` deletes both"
     else:
         cause = "rejected rows, whose last good version stays"
     return (
@@ -110,9 +109,7 @@ def _group_advice(attempt: Attempt, spec: LoadSpec, other: str, parent: str) -> 
     config, own = attempt.config, attempt.run.pipeline
     ours, theirs = config.group_of(own), config.group_of(other)
     if ours and ours == theirs:
-        return (
-            "" if spec.request.group else f"To publish the tables together, run `tablesync sync {shlex.quote(ours)}`."
-        )
+        return "" if spec.request.group else f"To publish the tables together, run `{command('sync', ours)}`."
     if ours and theirs:
         return f'To publish the tables together, make one group of "{ours}" and "{theirs}".'
     if ours or theirs:
@@ -122,7 +119,7 @@ def _group_advice(attempt: Attempt, spec: LoadSpec, other: str, parent: str) -> 
         members = _tied_pipelines(attempt, members)
     name = f"{parent.lower()}_group"
     group = json.dumps({name: {"pipelines": members}}, ensure_ascii=False)
-    sync = f"`tablesync sync {shlex.quote(name)}`"
+    sync = f"`{command('sync', name)}`"
     return f'To publish the tables together, add "groups": {group} to the config, and run {sync}.'
 
 

@@ -1,10 +1,10 @@
 """A check of a table against its source: a verify, a repair or a deletes run. It stages rows as a sync does."""
 
-import shlex
 from dataclasses import replace
 from datetime import timedelta
 
 from pipelines.common import names
+from pipelines.common.names import command
 from pipelines.config import parameters, verify_settings
 from pipelines.config.modes import CheckMode, SyncMode
 from pipelines.config.parameters import Window
@@ -87,9 +87,7 @@ def _plan_check(planner: Planner, spec: LoadSpec, scope: Scope) -> ChunkedPlan:
     if not spec.deletes_anywhere:
         sharers += scope.outside_fillers
     if table is None:
-        raise SyncError(
-            f"There is no table {table_name} to compare with. Run `tablesync sync {shlex.quote(name)}` first."
-        )
+        raise SyncError(f"There is no table {table_name} to compare with. Run `{command('sync', name)}` first.")
 
     loads = []
     reads_rows = mode is not CheckMode.DELETES

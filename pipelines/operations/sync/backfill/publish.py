@@ -1,12 +1,11 @@
 """A period's publish, which also records the period and submits the next run. No crash can come in between."""
 
-import shlex
 from dataclasses import replace
 from datetime import date, timedelta
 from typing import Any
 
 from pipelines.common.codec import decode, encode
-from pipelines.common.names import counted
+from pipelines.common.names import command, counted
 from pipelines.config.changes import CursorChanges
 from pipelines.config.modes import SyncMode
 from pipelines.config.parameters import in_zone, window_start
@@ -169,7 +168,7 @@ class PeriodPublish(LoadPublish):
         full_load_at = state.full_load_at or trusted_time(scope.planned_at)
         tx.ledger.states.update(state, watermark=watermark, full_load_at=full_load_at, basis=basis)
         if basis.gap or basis.mixed:
-            return f"The table stays incomplete. `tablesync status {shlex.quote(state.pipeline)}` says why."
+            return f"The table stays incomplete. `{command('status', state.pipeline)}` says why."
         return "It counts as the first load, and incremental loads go on from here."
 
     def _submit(self, tx: Transaction, run: Run, period: Period) -> None:

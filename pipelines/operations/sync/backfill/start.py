@@ -1,11 +1,10 @@
 """Refuses a backfill that cannot be right, records one that can, and gives the request for its next period."""
 
-import shlex
 from dataclasses import dataclass, replace
 from datetime import UTC, date, datetime
 from itertools import islice
 
-from pipelines.common.names import counted
+from pipelines.common.names import command, counted
 from pipelines.common.sql_lexer import ANY_SYNTAX, Sql
 from pipelines.config.config import Config
 from pipelines.config.models import PipelineConfig
@@ -43,7 +42,7 @@ class BackfillRunningError(TableBusyError):
         super().__init__(
             f"{run.pipeline}: its backfill of {backfill.start} to {backfill.end} is running, with "
             f"{backfill.periods_done:,} of {counted(len(backfill.periods), 'period')} loaded. Wait for it, or run "
-            f"`tablesync cancel {shlex.quote(run.pipeline)}`."
+            f"`{command('cancel', run.pipeline)}`."
         )
         self.run, self.backfill = run, backfill
 
@@ -68,9 +67,7 @@ def start_backfill(config: Config, name: str, asked: Backfill, *, local: bool, r
         if running and state.backfill:
             raise BackfillRunningError(running[-1], state.backfill)
         if state.paused:
-            raise UsageError(
-                f"{name} is paused, and a pause holds a backfill. Run `tablesync resume {shlex.quote(name)}` first."
-            )
+            raise UsageError(f"{name} is paused, and a pause holds a backfill. Run `{command('resume', name)}` first.")
         is_first_load = bool(assess(config, pipeline, fingerprint, state, condition, tx.ledger.now()).missing)
         if is_first_load:
             _refuse_scheduled_member(config, name)
@@ -133,9 +130,9 @@ def _checked_pipeline(config: Config, name: str) -> PipelineConfig:
 
 def _refusal(name: str, pipeline: PipelineConfig) -> str | None:
     if not pipeline.reads_a_database:
-        return f"its source is a file or a service. Run `tablesync sync {shlex.quote(name)}`."
+        return f"its source is a file or a service. Run `{command('sync', name)}`."
     if pipeline.changes and pipeline.finds_deletes:
-        return f"{pipeline.changes.type} starts from one read of every row. Run `tablesync sync {shlex.quote(name)}`."
+        return f"{pipeline.changes.type} starts from one read of every row. Run `{command('sync', name)}`."
     stepping = Stepping.find(pipeline)
     if stepping is None:
         return (
@@ -153,7 +150,7 @@ def _refusal(name: str, pipeline: PipelineConfig) -> str | None:
     if not pipeline.destination_in(SyncMode.INCREMENTAL).match_columns:
         return (
             "it has no key, so a row that two runs read would arrive twice. Set destination.matchColumns, or load it "
-            f"in one run with `tablesync sync {shlex.quote(name)} --mode mass`."
+            f"in one run with `{command('sync', name, '--mode mass')}`."
         )
     table = TableName.parse(pipeline.destination.table).name.casefold()
     for script in pipeline.scripts_in(SyncMode.INCREMENTAL)[0]:
